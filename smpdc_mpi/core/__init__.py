@@ -1,0 +1,1 @@
+"""The protocol as plain state machines: no I/O, no clock, and batches stay opaque."""

@@ -1,0 +1,1 @@
+"""What a program is written with: flows, references, targets, values and sources."""

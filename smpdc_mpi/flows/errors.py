@@ -1,0 +1,55 @@
+"""What can go wrong, and the exit code that each kind stands for."""
+
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    FINISHED = 0
+    FAILED = 1
+    REFUSED = 2
+    DAMAGED = 70
+    STORAGE = 74
+    STOPPED = 75
+    FENCED = 77
+
+
+class Halt(Exception):
+    """Ends a command. Its text names the thing, the cause and the way out: no traceback."""
+
+    code = Exit.FAILED
+
+
+class Refused(Halt):
+    """The command cannot start, and has changed nothing."""
+
+    code = Exit.REFUSED
+
+
+class Damaged(Halt):
+    """Something stored cannot be verified."""
+
+    code = Exit.DAMAGED
+
+
+class StorageFailed(Halt):
+    """The filesystem is full or gone."""
+
+    code = Exit.STORAGE
+
+
+class TakenOver(Halt):
+    """A newer job has fenced this one."""
+
+    code = Exit.FENCED
+
+
+class BadInput(Refused):
+    """An input file is missing or cannot be read as the program asks."""
+
+
+class Unreadable(Refused):
+    """Stored data names something that the program no longer has."""
+
+
+class BadValue(TypeError):
+    """A value that would not read back as it was written."""

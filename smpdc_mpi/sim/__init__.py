@@ -1,0 +1,1 @@
+"""The four ports simulated, with faults and checkers."""

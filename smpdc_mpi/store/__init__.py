@@ -1,0 +1,1 @@
+"""The run directory: ledger, packs, clean-up and the read-only view."""
