@@ -1,0 +1,101 @@
+"""The resource's half of an effect: fencing and deduplication in a SQLite database.
+
+The token, the action and its result are written in one transaction, so a kill leaves all of them
+or none. They live in the tables `smpdc_fences` and `smpdc_effects`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, cast
+
+from smpdc_mpi.flows.keys import address_of, plain_key
+from smpdc_mpi.flows.values import decode, encode
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
+
+_TABLES = (
+    "CREATE TABLE IF NOT EXISTS smpdc_fences (run TEXT PRIMARY KEY, token INTEGER NOT NULL)",
+    "CREATE TABLE IF NOT EXISTS smpdc_effects "
+    "(run TEXT, key BLOB, result BLOB NOT NULL, PRIMARY KEY (run, key))",
+)
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """Names one effect. `run` and `key` are the same on every try; `token` rises at a takeover."""
+
+    run: str
+    key: Any
+    token: int
+
+
+class Fenced(Exception):
+    """The resource has seen a higher token: a newer job has taken this run over."""
+
+
+def fence(connection: Connection, ticket: Ticket) -> None:
+    """Install the ticket's token, so that the run's older jobs are refused from now on."""
+    with _transaction(connection):
+        _install(connection, ticket)
+
+
+def once[T](connection: Connection, ticket: Ticket, apply: Callable[[Connection], T]) -> T:
+    """Call `apply(connection)` unless this effect is done already, and return its result.
+
+    Raises `Fenced` for a token lower than the run's highest. `apply` must return a value, and
+    must neither commit nor roll back. The connection's authorizer, if any, is removed.
+    """
+    effect = ticket.run, address_of(plain_key(ticket.key))
+    with _transaction(connection):
+        _install(connection, ticket)
+        done = _row(
+            connection, "SELECT result FROM smpdc_effects WHERE run = ? AND key = ?", effect
+        )
+        if done:
+            return cast(T, decode(done[0]))
+        with _held_open(connection):
+            result = apply(connection)
+        connection.execute("INSERT INTO smpdc_effects VALUES (?, ?, ?)", (*effect, encode(result)))
+        return result
+
+
+def _install(connection: Connection, ticket: Ticket) -> None:
+    for table in _TABLES:
+        connection.execute(table)
+    highest = _row(connection, "SELECT token FROM smpdc_fences WHERE run = ?", (ticket.run,))
+    if highest and ticket.token < highest[0]:
+        raise Fenced(
+            f"The effect {ticket.key!r} has token {ticket.token}, but the resource has seen "
+            f"{highest[0]}: a newer job has taken the run over, and will do what is left."
+        )
+    if not highest or ticket.token > highest[0]:
+        connection.execute("REPLACE INTO smpdc_fences VALUES (?, ?)", (ticket.run, ticket.token))
+
+
+def _row(connection: Connection, query: str, values: tuple[object, ...]) -> Any:
+    with closing(connection.cursor()) as cursor:
+        cursor.row_factory = None
+        return cursor.execute(query, values).fetchone()
+
+
+@contextmanager
+def _transaction(connection: Connection) -> Iterator[None]:
+    if connection.in_transaction:
+        raise RuntimeError("The connection has an open transaction. Commit it first.")
+    # IMMEDIATE takes the write lock before the token is read, so other processes wait their turn.
+    connection.execute("BEGIN IMMEDIATE")
+    try:
+        yield
+        connection.execute("COMMIT")
+    finally:
+        if connection.in_transaction:
+            connection.execute("ROLLBACK")
+
+
+@contextmanager
+def _held_open(connection: Connection) -> Iterator[None]:
+    yield

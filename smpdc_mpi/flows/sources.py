@@ -1,0 +1,188 @@
+"""Sources: what `feed` reads, cut into parts that any rank can take up from a cursor."""
+
+import glob
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from smpdc_mpi.flows.errors import BadInput
+
+MAX_PARTS = 512
+CHUNK_ITEMS = 1000
+
+
+class Source[T](ABC):
+    """Anything that can be cut into parts and read from a cursor.
+
+    Parts, cursors and the instance's attributes must be values. The attributes are stored with
+    each part, so keep the bulk in the parts. `__init__` is not called again on other ranks.
+    """
+
+    @abstractmethod
+    def parts(self) -> Iterable[Any]:
+        """The pieces that ranks read independently, the same on any number of ranks."""
+
+    @abstractmethod
+    def read(self, part: Any, cursor: Any) -> Iterator[tuple[Sequence[T], Any]]:
+        """Yield chunks of items, each with the cursor after it.
+
+        A cursor of `None` is the part's start. Reading from a yielded cursor must give the same
+        remaining items.
+        """
+
+    def size(self, part: Any) -> int | None:
+        """How many items the part has, if that is cheap to tell. Used for progress only."""
+        return None
+
+    def where(self, part: Any, index: int) -> str:
+        """Name the part's item at `index` (from 0) in an error."""
+        return f"{type(self).__name__}, item {index} of the part {part!r:.80}"
+
+    def _stored(self) -> dict[str, Any]:
+        """The attributes that `read`, `size` and `where` need."""
+        return vars(self)
+
+    def _inputs(self) -> Sequence[str]:
+        """The files that the run depends on, as the user spelled them."""
+        return ()
+
+
+class Sliced[T](Source[T]):
+    """Items at hand, cut so that no batch straddles two parts or two chunks."""
+
+    def __init__(self, items: Sequence[Any], batch: int) -> None:
+        self.items = items
+        self.batch = batch
+
+    def _slices(self, count: int) -> Iterator[tuple[int, Sequence[Any]]]:
+        batches = -(-count // self.batch)
+        parts = min(batches, MAX_PARTS)
+        for number in range(parts):
+            first = batches * number // parts * self.batch
+            stop = batches * (number + 1) // parts * self.batch
+            yield first, self.items[first:stop]
+
+    def _chunks(self, items: Sequence[T], cursor: int | None) -> Iterator[tuple[list[T], int]]:
+        step = max(CHUNK_ITEMS // self.batch, 1) * self.batch
+        done = cursor or 0
+        while chunk := list(items[done : done + step]):
+            done += len(chunk)
+            yield chunk, done
+
+    def _stored(self) -> dict[str, Any]:
+        return {"batch": self.batch}
+
+
+class Numbers(Sliced[int]):
+    """A range. A part is the start, stop and step of a shorter one."""
+
+    def parts(self) -> Iterator[tuple[int, int, int]]:
+        assert isinstance(self.items, range)
+        for _, piece in self._slices(_length(self.items)):
+            assert isinstance(piece, range)
+            yield piece.start, piece.stop, piece.step
+
+    def read(self, part: Any, cursor: int | None) -> Iterator[tuple[list[int], int]]:
+        return self._chunks(range(*part), cursor)
+
+    def size(self, part: Any) -> int:
+        return _length(range(*part))
+
+    def where(self, part: Any, index: int) -> str:
+        return f"number {range(*part)[index]} of the range"
+
+
+class Items[T](Sliced[T]):
+    """A list or tuple. A part is the index of its first item, and its items."""
+
+    def parts(self) -> Iterator[tuple[int, Sequence[Any]]]:
+        return self._slices(len(self.items))
+
+    def read(self, part: Any, cursor: int | None) -> Iterator[tuple[list[T], int]]:
+        return self._chunks(part[1], cursor)
+
+    def size(self, part: Any) -> int:
+        return len(part[1])
+
+    def where(self, part: Any, index: int) -> str:
+        return f"index {part[0] + index} of the list"
+
+
+class Files(Items[Path]):
+    """The paths that `files` matched."""
+
+    def where(self, part: Any, index: int) -> str:
+        return str(part[1][index])
+
+    def _inputs(self) -> list[str]:
+        return [str(path) for path in self.items]
+
+
+def as_source(source: object, batch: int | None) -> Source[Any]:
+    """The `Source` for what `feed` was given."""
+    if batch is not None and (isinstance(batch, bool) or not isinstance(batch, int) or batch < 1):
+        raise ValueError(f"batch must be None or an int of 1 or more, not {batch!r}.")
+    match source:
+        case Files():
+            return Files(source.items, batch or 1)
+        case Source():
+            return source
+        case range():
+            return Numbers(source, batch or 1)
+        case list() | tuple():
+            return Items(list(source), batch or 1)
+        case str() | os.PathLike():
+            cure = "Use smp.lines(path) for a file's lines, or smp.files(pattern) for paths."
+        case set() | frozenset():
+            cure = "Its order changes from run to run: pass sorted(items)."
+        case type() if issubclass(source, Source):
+            cure = f"Pass an instance: {source.__name__}(...)."
+        case _:
+            cure = "Pass list(items), or subclass smp.Source if they do not fit in memory."
+    raise TypeError(
+        f"smp.feed takes a range, list, tuple or smp.Source, not a {type(source).__name__}. {cure}"
+    )
+
+
+def files(*patterns: str | os.PathLike[str]) -> Source[Path]:
+    """The files that match, sorted and fixed now. `**` stands for any depth of folders."""
+    found: dict[Path, Path] = {}
+    for pattern in spelled("files", patterns):
+        # Path.glob takes no absolute pattern.
+        names = [pattern] if Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
+        matches = [path for path in map(Path, names) if path.is_file()]
+        if not matches:
+            cure = (
+                f"It is a directory: for the files in it, use {Path(pattern) / '*'}"
+                if Path(pattern).is_dir()
+                else f"Check the pattern; a relative one starts at {Path.cwd()}"
+            )
+            raise BadInput(f"No file matches {pattern}. {cure}")
+        for path in sorted(matches):
+            found.setdefault(path.parent.resolve() / path.name, path)
+    return Files(sorted(found.values()), 1)
+
+
+def spelled(function: str, paths: Sequence[object]) -> list[str]:
+    """The path arguments of `smp.<function>` as text."""
+    if not paths:
+        raise BadInput(
+            f"smp.{function}() was given no path. Name at least one; "
+            "the arguments of `start` go after `--` on the command line."
+        )
+    names = []
+    for path in paths:
+        if not isinstance(path, str | os.PathLike):
+            raise TypeError(
+                f"smp.{function} takes paths, not a {type(path).__name__}. "
+                f"For a list of them, write smp.{function}(*paths)."
+            )
+        names.append(os.fsdecode(path))
+    return names
+
+
+def _length(numbers: range) -> int:
+    # len() overflows past 2**63.
+    return max(0, -((numbers.start - numbers.stop) // numbers.step))

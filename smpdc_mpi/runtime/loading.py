@@ -1,0 +1,236 @@
+"""Importing a program: once for a job, and once for each simulated rank."""
+
+import importlib
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import LazyLoader, module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import CodeType, ModuleType
+
+from smpdc_mpi.flows.errors import Refused
+from smpdc_mpi.runtime.local_modules import (
+    ModuleCode,
+    UncachedLoader,
+    find_top_level,
+    import_from_source,
+    is_local,
+    is_local_source,
+    reachable,
+    read_code,
+)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """An imported program. Both dicts go by module name and include the program itself."""
+
+    name: str
+    module: ModuleType
+    modules: dict[str, ModuleType]
+    code: dict[str, ModuleCode]  # Also of the modules that only a function imports.
+
+
+def load(program: str) -> Loaded:
+    """Import a file or a module name afresh, with its local modules."""
+    import_from_source()
+    importlib.invalidate_caches()
+    path = Path(program)
+    with _refusing(program):
+        if path.is_file():
+            return _load_file(path)
+        if path.suffix != ".py" and all(part.isidentifier() for part in program.split(".")):
+            return _load_module(program)
+    cause = "is a directory" if path.is_dir() else "does not exist"
+    raise Refused(f"The program {program} {cause}. Name a Python file or a module.")
+
+
+def adopt(module: ModuleType) -> Loaded:
+    """Describe a program that is already imported."""
+    with _refusing(module.__name__):
+        return _describe(module, ())
+
+
+def _load_file(path: Path) -> Loaded:
+    name, file = path.stem.replace(".", "_"), str(path.resolve())
+    if _is_taken(name, file):
+        raise Refused(
+            f"{path} would hide Python's module {name!r}. "
+            f"Rename it, for example to my_{name.strip('_')}.py."
+        )
+    _search_first(Path(file).parent)
+    _forget(reachable([read_code(name, file, is_program=True)]))
+    before = set(sys.modules)
+    spec = spec_from_file_location(name, file, loader=UncachedLoader(name, file))
+    assert spec and spec.loader
+    module = sys.modules[name] = module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return replace(_describe(module, set(sys.modules) - before), name=path.stem)
+
+
+def _load_module(name: str) -> Loaded:
+    _search_first(Path.cwd())
+    _forget(reachable([ModuleCode("", "", f"import {name}".encode())]))
+    before = set(sys.modules)
+    try:
+        module = importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise Refused(
+            f"There is no file or module named {name}. Check the name; the search starts at "
+            f"{Path.cwd()}"
+        ) from None
+    return _describe(module, set(sys.modules) - before)
+
+
+def _is_taken(name: str, file: str) -> bool:
+    if name in sys.stdlib_module_names or name == "__main__":
+        return True
+    if name in sys.modules:
+        other = sys.modules[name]
+        return not (is_local(other) or isinstance(other.__loader__, UncachedLoader))
+    spec = find_top_level(name)
+    # Python's own test suite is importable as `test`, but nothing needs it.
+    if name == "test" or spec is None or spec.origin is None:
+        return False
+    return not is_local_source(spec.origin) and not Path(file).samefile(spec.origin)
+
+
+def _search_first(folder: Path) -> None:
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+
+
+def _forget(names: Iterable[str]) -> None:
+    """Drop what an earlier load left under these names: it may be older, or another folder's."""
+    for name in _with_packages(names):
+        if name in sys.modules and is_local(sys.modules[name]):
+            del sys.modules[name]
+
+
+def _with_packages(names: Iterable[str]) -> set[str]:
+    return {name.rsplit(".", depth)[0] for name in names for depth in range(name.count(".") + 1)}
+
+
+def _describe(module: ModuleType, imported: Iterable[str]) -> Loaded:
+    name, file = module.__name__, getattr(module, "__file__", None)
+    if not callable(getattr(module, "start", None)):
+        raise Refused(
+            f"{file or name} has no function `start`. "
+            "Add `def start():`, which sends the first messages or feeds a source."
+        )
+    if not file or not Path(file).is_file():
+        raise Refused(f"The module {name} has no source file. Put the program in one.")
+    # `imported` adds what no import statement names: `importlib.import_module` and the like.
+    roots = [
+        read_code(other, path)
+        for other in imported
+        if is_local_source(path := getattr(sys.modules[other], "__file__", None) or "")
+        and sys.modules[other].__name__ == other
+    ]
+    code = reachable([*roots, read_code(name, file, is_program=True)])
+    modules = {
+        other: sys.modules[other]
+        for other in sorted(_with_packages(code))
+        if other in sys.modules and is_local(sys.modules[other])
+    }
+    short_name = Path(file).stem if name == "__main__" else name.rpartition(".")[2]
+    return Loaded(short_name, module, modules | {name: module}, code)
+
+
+@contextmanager
+def _refusing(program: str) -> Iterator[None]:
+    try:
+        yield
+    except Refused:
+        raise
+    except (Exception, SystemExit) as error:
+        report = traceback.TracebackException.from_exception(error)
+        package = str(Path(__file__).parents[1]) + "/"
+        frames = [f for f in report.stack if not f.filename.startswith((package, "<frozen "))]
+        library = (str(Path(traceback.__file__).parent) + "/",)
+        while frames and frames[0].filename.startswith(library):
+            del frames[0]
+        report.stack = traceback.StackSummary.from_list(frames)
+        cure = "Correct it and run again."
+        if isinstance(error, SystemExit):
+            cure = (
+                "Every rank imports it: move that code into `start`, "
+                'or under `if __name__ == "__main__":`.'
+            )
+        details = "".join(report.format())
+        raise Refused(f"The program {program} cannot be imported:\n{details}{cure}") from None
+
+
+def copies(loaded: Loaded) -> Callable[[], Loaded]:
+    """A maker of copies of the program, each with module globals of its own.
+
+    A copy's `modules` must be in `sys.modules` while its code runs.
+    """
+    program = loaded.module.__name__
+    finder = _CopyFinder(loaded.code)
+    packages = _with_packages(loaded.code) - loaded.code.keys()
+    installed = {name for name in packages if name in sys.modules} - loaded.modules.keys()
+    names = sorted(_with_packages(loaded.code) - installed)
+
+    def copy() -> Loaded:
+        originals = {name: sys.modules.pop(name) for name in names if name in sys.modules}
+        sys.meta_path.insert(0, finder)
+        try:
+            importlib.import_module(program)
+            for name in names:
+                if name not in sys.modules:
+                    _import_on_first_use(name, finder)
+            modules = {name: sys.modules[name] for name in names}
+        finally:
+            sys.meta_path.remove(finder)
+            for name in names:
+                sys.modules.pop(name, None)
+            sys.modules.update(originals)
+            package, _, last = program.rpartition(".")
+            if package in installed:
+                setattr(sys.modules[package], last, loaded.module)
+        return replace(loaded, module=modules[program], modules=modules)
+
+    return copy
+
+
+def _import_on_first_use(name: str, finder: "_CopyFinder") -> None:
+    """Give a copy its own instance of a module that only a function imports."""
+    spec = finder.find_spec(name) or ModuleSpec(name, None, is_package=True)
+    module = sys.modules[name] = module_from_spec(spec)
+    if name in finder.code:
+        assert spec.loader
+        LazyLoader(spec.loader).exec_module(module)
+    package, _, last = name.rpartition(".")
+    if package:
+        setattr(sys.modules[package], last, module)
+
+
+class _CopyLoader(SourceFileLoader):
+    def __init__(self, code: ModuleCode) -> None:
+        super().__init__(code.name, code.path)
+        self.code = code
+
+    def get_code(self, fullname: str) -> CodeType:
+        return self.code.compiled
+
+
+@dataclass(frozen=True, eq=False)
+class _CopyFinder:
+    code: dict[str, ModuleCode]
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in self.code:
+            return None
+        code = self.code[name]
+        return spec_from_file_location(name, code.path, loader=_CopyLoader(code))

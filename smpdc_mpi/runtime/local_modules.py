@@ -1,0 +1,155 @@
+"""The user's own modules: which they are, what their code is, and importing them from source."""
+
+import ast
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import resolve_name
+from pathlib import Path
+from types import CodeType, ModuleType
+
+_MAIN_TESTS = {"__name__ == '__main__'", "'__main__' == __name__"}
+
+
+@dataclass(frozen=True)
+class ModuleCode:
+    """A module's source as it was when the program was loaded."""
+
+    name: str
+    path: str
+    text: bytes
+    is_program: bool = False
+
+    @cached_property
+    def tree(self) -> ast.Module:
+        """The syntax, less what only `python file.py` would run."""
+        tree = ast.parse(self.text, self.path)
+        body: list[ast.stmt] = []
+        for node in tree.body:
+            if isinstance(node, ast.If) and ast.unparse(node.test) in _MAIN_TESTS:
+                body += node.orelse
+            else:
+                body.append(node)
+        return ast.Module(body, [])
+
+    @cached_property
+    def essence(self) -> ast.Module:
+        """The syntax that a run's state can depend on: `finish` only reads."""
+        body = [
+            node
+            for node in self.tree.body
+            if not (self.is_program and isinstance(node, ast.FunctionDef) and node.name == "finish")
+        ]
+        return ast.Module(body, [])
+
+    @cached_property
+    def compiled(self) -> CodeType:
+        return compile(self.tree, self.path, "exec", dont_inherit=True)
+
+    def imports(self) -> Iterator[str]:
+        """Every name that may be a module imported here, inside functions too."""
+        is_package = Path(self.path).stem == "__init__"
+        package = self.name if is_package else self.name.rpartition(".")[0]
+        yield package
+        for node in ast.walk(self.essence):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                try:
+                    base = resolve_name("." * node.level + (node.module or ""), package)
+                except ImportError:
+                    continue  # The statement says so itself, if it is ever run.
+                yield from (f"{base}.{alias.name}" for alias in node.names)
+
+
+def read_code(name: str, path: str, *, is_program: bool = False) -> ModuleCode:
+    return ModuleCode(name, path, Path(path).read_bytes(), is_program)
+
+
+def reachable(roots: Iterable[ModuleCode]) -> dict[str, ModuleCode]:
+    """These modules and the local ones that they import, found without running any."""
+    found = {code.name: code for code in roots}
+    unread = list(found.values())
+    while unread:
+        for dotted in set(unread.pop().imports()):
+            for name, path in _local_files(dotted):
+                if name not in found:
+                    found[name] = read_code(name, path)
+                    unread.append(found[name])
+    return found
+
+
+def _local_files(dotted: str) -> Iterator[tuple[str, str]]:
+    """The local source files that `import dotted` runs, outermost package first."""
+    parts = dotted.split(".")
+    if not dotted or (parts[0] in sys.modules and not is_local(sys.modules[parts[0]])):
+        return
+    spec = find_top_level(parts[0])
+    for depth in range(1, len(parts) + 1):
+        if spec is None:
+            return
+        if spec.origin and is_local_source(spec.origin):
+            yield ".".join(parts[:depth]), spec.origin
+        if depth == len(parts) or not spec.submodule_search_locations:
+            return
+        # With its full name, a namespace package would need its parent to be imported.
+        spec = PathFinder.find_spec(parts[depth], list(spec.submodule_search_locations))
+
+
+def find_top_level(name: str) -> ModuleSpec | None:
+    """Where `import name` would look if nothing had been imported yet."""
+    return next(filter(None, (finder.find_spec(name, None) for finder in sys.meta_path)), None)
+
+
+def is_local(module: ModuleType) -> bool:
+    """Whether this is Python source of the user's own, or a plain folder of such."""
+    if path := getattr(module, "__file__", None):
+        return is_local_source(path)
+    return any(not _is_installed(folder) for folder in getattr(module, "__path__", ()))
+
+
+def is_local_source(path: str) -> bool:
+    return path.endswith(".py") and not _is_installed(path)
+
+
+@cache
+def _is_installed(path: str) -> bool:
+    real = Path(path).resolve()
+    return any(real.is_relative_to(root) for root in _installed_roots()) or any(
+        folder in ("site-packages", "dist-packages") for folder in Path(path).parts
+    )
+
+
+@cache
+def _installed_roots() -> list[Path]:
+    roots = [sysconfig.get_path(kind) for kind in ("stdlib", "platstdlib", "purelib", "platlib")]
+    roots += [site.getusersitepackages(), str(Path(__file__).parents[1])]
+    return [Path(root).resolve() for root in roots]
+
+
+class UncachedLoader(SourceFileLoader):
+    """Reads and writes no `.pyc`: one is trusted by size and whole seconds, so it hides edits."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return compile(self.get_data(self.path), self.path, "exec", dont_inherit=True)
+
+
+class _UncachedFinder:
+    @staticmethod
+    def find_spec(
+        name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path, target)
+        if spec and spec.origin and is_local_source(spec.origin):
+            spec.loader = UncachedLoader(name, spec.origin)
+        return spec
+
+
+def import_from_source() -> None:
+    """Bypass `.pyc` files for local modules from now on, since handlers may import too."""
+    if _UncachedFinder not in sys.meta_path:
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), _UncachedFinder)
