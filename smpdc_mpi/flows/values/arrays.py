@@ -1,0 +1,173 @@
+"""The stored forms of NumPy's arrays, scalars and generators. Imported when one is first met."""
+
+import re
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.dtypes import StringDType
+from numpy.random import MT19937, PCG64, PCG64DXSM, SFC64, Generator, Philox, SeedSequence
+from numpy.typing import NDArray
+
+from smpdc_mpi.flows.errors import BadValue
+from smpdc_mpi.flows.values.kinds import USE_PICKLE, Bulk, Kind
+from smpdc_mpi.flows.values.names import Reading
+
+# Below this, copying an array into the tree and out again is quicker than framing it.
+_BULK_BYTES = 2**15
+# Seeding takes time by the square of this. NumPy's default is 4.
+_MAX_POOL_SIZE = 1024
+
+_DTYPE_NAME = re.compile(r"[<>|]([biufcSUV]\d+|[qQ]|[mM]8(\[\w+\])?)")
+_TEXT = "T"
+_TEXT_OPTIONS = ("coerce", "na_object")
+_BIT_GENERATORS = {cls.__name__: cls for cls in (MT19937, PCG64, PCG64DXSM, Philox, SFC64)}
+
+
+def _describe(dtype: np.dtype[Any]) -> Any:
+    """A dtype as a value: a name, `(dtype, shape)` for a subarray, or a dict for a structure."""
+    if dtype.hasobject:
+        raise BadValue(
+            f"An array of dtype {dtype} holds Python objects. "
+            f"Use a list or a numeric dtype, {USE_PICKLE}."
+        )
+    if dtype.metadata is None and dtype.type is not np.record:
+        if dtype.subdtype is not None:
+            return _describe(dtype.base), dtype.shape
+        if dtype.names is not None and dtype.fields is not None:
+            fields: list[Any] = [dtype.fields[name] for name in dtype.names]
+            return {
+                "names": list(dtype.names),
+                "formats": [_describe(field[0]) for field in fields],
+                "offsets": [field[1] for field in fields],
+                "titles": [field[2] if len(field) > 2 else None for field in fields],
+                "itemsize": dtype.itemsize,
+                "aligned": dtype.isalignedstruct,
+            }
+        # long long has the same `str` as long, but scalars of another type.
+        name = dtype.str[0] + dtype.char if dtype.char in "qQ" else dtype.str
+        if _DTYPE_NAME.fullmatch(name) and _named_dtype(name).type is dtype.type:
+            return name
+    raise BadValue(
+        f"The dtype {dtype} has metadata or a scalar type that would be lost. "
+        f"Use one of NumPy's plain dtypes, {USE_PICKLE}."
+    )
+
+
+@lru_cache(maxsize=256)
+def _named_dtype(name: str) -> np.dtype[Any]:
+    if not _DTYPE_NAME.fullmatch(name):
+        raise ValueError(f"unknown dtype {name!r}")
+    return np.dtype(name)
+
+
+def _dtype(description: Any) -> np.dtype[Any]:
+    # Every leaf passes _named_dtype, so stored bytes are never taken for pointers to objects.
+    if type(description) is str:
+        return _named_dtype(description)
+    if type(description) is tuple:
+        base, shape = description
+        spec: Any = _dtype(base), tuple(map(int, shape))
+    else:
+        spec = {key: description[key] for key in ("names", "offsets", "titles", "itemsize")}
+        spec["formats"] = [_dtype(field) for field in description["formats"]]
+        spec["aligned"] = description["aligned"]
+    dtype: np.dtype[Any] = np.dtype(spec)
+    return dtype
+
+
+_NUMBERS = [np.dtype(char) for char in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]]
+# By identity, since dtypes that differ in metadata or scalar type compare equal.
+_NUMBER_NAMES = {id(dtype): _describe(dtype) for dtype in _NUMBERS}
+
+
+def _split_array(array: NDArray[Any]) -> tuple[Any, ...]:
+    dtype = array.dtype
+    description = _NUMBER_NAMES.get(id(dtype))
+    if description is None:
+        if type(dtype) is StringDType:
+            # Its items are pointers, so they are stored as a list.
+            options = {key: getattr(dtype, key) for key in _TEXT_OPTIONS if hasattr(dtype, key)}
+            return options, _TEXT, array.ravel().tolist(), *array.shape
+        description = _describe(dtype)
+    order: Any = "F" if array.ndim > 1 and array.flags.fnc else "C"
+    if array.nbytes < _BULK_BYTES:
+        return description, order, array.tobytes(order), *array.shape
+    return description, order, _bulk(array, order), *array.shape
+
+
+def _bulk(array: NDArray[Any], order: Any) -> Bulk:
+    def write(into: memoryview) -> None:
+        np.copyto(np.ndarray(array.shape, array.dtype, into, order=order), array)
+
+    return Bulk(array.nbytes, write)
+
+
+def _join_array(parts: list[Any], reading: Reading) -> NDArray[Any]:
+    description, order, data, *shape = parts
+    if order == _TEXT:
+        return np.array(data, StringDType(**description)).reshape(shape)
+    size_bytes = len(data)
+    view: NDArray[Any] = np.ndarray(shape, _dtype(description), data, 0, None, order)
+    if view.nbytes != size_bytes:
+        raise ValueError("an array's bytes do not fit its shape")
+    return view.copy(order)
+
+
+def _split_scalar(scalar: np.generic) -> tuple[Any, bytes]:
+    return _NUMBER_NAMES.get(id(scalar.dtype)) or _describe(scalar.dtype), scalar.tobytes()
+
+
+def _join_scalar(parts: list[Any], reading: Reading) -> Any:
+    description, data = parts
+    return _join_array([description, "C", data], reading)[()]
+
+
+def _join_bit_generator(parts: list[Any], reading: Reading) -> Any:
+    state, seeds = parts
+    bit_generator: Any = _BIT_GENERATORS[state["bit_generator"]](seeds or 0)
+    # The only way to restore one that has no seed sequence, such as Philox(key=...).
+    bit_generator.__setstate__((state, seeds))
+    return bit_generator
+
+
+def _split_seeds(seeds: SeedSequence) -> tuple[Any, ...]:
+    if seeds.pool_size > _MAX_POOL_SIZE:
+        raise BadValue(
+            f"A SeedSequence has a pool_size of {seeds.pool_size}. Use at most {_MAX_POOL_SIZE}."
+        )
+    return seeds.entropy, seeds.spawn_key, seeds.pool_size, seeds.n_children_spawned
+
+
+def _join_seeds(parts: list[Any], reading: Reading) -> SeedSequence:
+    entropy, spawn_key, pool_size, spawned = parts
+    if pool_size > _MAX_POOL_SIZE:
+        raise ValueError(f"a seed pool of {pool_size} words")
+    return SeedSequence(
+        entropy, spawn_key=spawn_key, pool_size=pool_size, n_children_spawned=spawned
+    )
+
+
+_SCALAR = Kind(42, _split_scalar, _join_scalar)
+_BIT_GENERATOR = Kind(
+    46, lambda bits: (bits.state, bits.seed_seq), _join_bit_generator, mutable=True
+)
+
+KINDS: dict[type, Kind] = {
+    np.ndarray: Kind(41, _split_array, _join_array, mutable=True),
+    **dict.fromkeys([dtype.type for dtype in _NUMBERS], _SCALAR),
+    np.datetime64: _SCALAR,
+    np.timedelta64: _SCALAR,
+    np.void: replace(_SCALAR, mutable=True),
+    # An array would drop their trailing NULs.
+    np.str_: Kind(43, lambda text: (str.__str__(text),), lambda parts, _: np.str_(parts[0] + "")),
+    np.bytes_: Kind(
+        44, lambda data: (bytes.__bytes__(data),), lambda parts, _: np.bytes_(parts[0] + b"")
+    ),
+    Generator: Kind(
+        45, lambda rng: (rng.bit_generator,), lambda parts, _: Generator(*parts), mutable=True
+    ),
+    **dict.fromkeys(_BIT_GENERATORS.values(), _BIT_GENERATOR),
+    SeedSequence: Kind(47, _split_seeds, _join_seeds, mutable=True),
+}

@@ -1,0 +1,51 @@
+"""What the writer and the reader agree on: limits, framing, and how a type is taken apart."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from struct import Struct
+from typing import Any
+
+from smpdc_mpi.flows.values.names import Reading
+
+# A value travels as one MessagePack bin, which holds under 4 GiB. The rest is for its envelope.
+MAX_VALUE_BYTES = 2**32 - 2**20
+# Each level takes one of Python's 1,000 frames, on either side.
+MAX_DEPTH = 256
+
+SHARED = 1
+AGAIN = 2
+BULK = 3
+EXTENSION = 4
+TUPLE = 5
+
+FRAMED = 0xC1
+FRAME_HEAD = Struct(">BI")
+
+USE_PICKLE = "or annotate the field or parameter as smp.Pickled[T]"
+
+type Split = Callable[[Any], Sequence[Any]]
+type Join = Callable[[list[Any], Reading], Any]
+
+
+def _unnamed(parts: Sequence[Any], index: int) -> str:
+    return f"<part {index}>"
+
+
+@dataclass(frozen=True, slots=True)
+class Kind:
+    """One type's stored form. `split` may raise BadValue, and `join` may keep its list."""
+
+    tag: int
+    split: Split
+    join: Join
+    mutable: bool = False
+    place: Callable[[Sequence[Any], int], str] = _unnamed
+    """How an error message points at one of the parts."""
+
+
+@dataclass(frozen=True, slots=True)
+class Bulk:
+    """A part that is written after the tree, and reaches `join` as a view of the stored bytes."""
+
+    size_bytes: int
+    write: Callable[[memoryview], None]

@@ -1,0 +1,117 @@
+"""`Pickled[T]`: the one way in which a field or parameter opts into pickle."""
+
+import ast
+import io
+import pickle
+import reprlib
+import sys
+from types import ModuleType, UnionType
+from typing import Annotated, Any, ForwardRef, Optional, TypeAliasType, Union, get_args, get_origin
+
+from smpdc_mpi.flows.errors import BadValue, Unreadable
+from smpdc_mpi.flows.values.names import Reading
+
+type Pickled[T] = Annotated[T, "pickled"]
+
+_PROTOCOL = 5
+
+
+def is_pickled(annotation: object, namespace: dict[str, Any]) -> bool:
+    """Whether an annotation is `Pickled[T]`, or a union or an alias with one at its top.
+
+    Text is parsed and never evaluated, so `T` need not exist yet.
+    """
+    pending = [annotation]
+    # Aliases may be recursive. Holding each object keeps its id its own.
+    seen: dict[int, object] = {}
+    while pending:
+        current = pending.pop()
+        if current is Pickled:
+            return True
+        if id(current) not in seen:
+            seen[id(current)] = current
+            pending += _alternatives(current, namespace)
+    return False
+
+
+def _alternatives(annotation: object, namespace: dict[str, Any]) -> list[object]:
+    """What an annotation, or a piece of its syntax, stands for one step further in."""
+    try:
+        match annotation:
+            case str():
+                return [ast.parse(annotation.strip(), mode="eval").body]
+            case ForwardRef():
+                return [annotation.__forward_arg__]
+            case TypeAliasType():
+                return [annotation.__value__]
+    except (SyntaxError, NameError):
+        return []
+    match annotation:
+        case ast.Constant(value):
+            return [value]
+        case ast.BinOp(left, ast.BitOr(), right):
+            return [left, right]
+        case ast.Name() | ast.Attribute():
+            return [_look_up(annotation, namespace)]
+        case ast.Subscript(head, inside):
+            origin = _look_up(head, namespace)
+            args = [*inside.elts] if isinstance(inside, ast.Tuple) else [inside]
+        case _:
+            origin, args = get_origin(annotation), [*get_args(annotation)]
+    if origin is Annotated:
+        return [*args[:1]]
+    if origin is Union or origin is UnionType or origin is Optional:
+        return [*args]
+    return [origin]
+
+
+def _look_up(node: ast.expr, namespace: dict[str, Any]) -> object:
+    match node:
+        case ast.Name(name):
+            scope = namespace
+        case ast.Attribute(owner, name):
+            module = _look_up(owner, namespace)
+            scope = vars(module) if isinstance(module, ModuleType) else {}
+        case _:
+            return None
+    # Pickled itself may have been imported for type checkers only.
+    return scope.get(name, Pickled if name == "Pickled" else None)
+
+
+def to_pickle(value: object) -> bytes:
+    try:
+        return pickle.dumps(value, _PROTOCOL)
+    except Exception as error:
+        raise BadValue(
+            f"{reprlib.repr(value)} cannot be pickled ({type(error).__name__}: {error}). "
+            "Keep what it is made from instead, such as a path in place of an open file."
+        ) from error
+
+
+def from_pickle(data: bytes, reading: Reading) -> Any:
+    """The pickled object, or `data` itself if this way of reading does not find its classes."""
+    if reading is Reading.PLAIN:
+        return data
+    try:
+        if reading is Reading.JOB:
+            return pickle.loads(data)
+        return _LoadedUnpickler(io.BytesIO(data)).load()
+    except _NotLoaded:
+        return data
+    except Exception as error:
+        raise Unreadable(
+            f"A stored Pickled value cannot be unpickled ({type(error).__name__}: {error}). "
+            "Put back the code that it was written with, or start over with --fresh."
+        ) from error
+
+
+class _NotLoaded(Exception):
+    pass
+
+
+class _LoadedUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, qualname: str, /) -> Any:
+        namespace = getattr(sys.modules.get(module), "__dict__", {})
+        if qualname.partition(".")[0] not in namespace:
+            raise _NotLoaded
+        return super().find_class(module, qualname)

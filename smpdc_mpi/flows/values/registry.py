@@ -1,0 +1,110 @@
+"""Which stored form a type has, and which type a tag stands for."""
+
+import dataclasses
+import reprlib
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from smpdc_mpi.flows.errors import BadValue, Unreadable
+from smpdc_mpi.flows.values import classes, standard
+from smpdc_mpi.flows.values.kinds import EXTENSION, USE_PICKLE, Join, Kind
+from smpdc_mpi.flows.values.names import Reading
+from smpdc_mpi.flows.values.rows import LEAVES
+
+type ExtensionJoin = Callable[[tuple[Any, ...], Reading], Any]
+
+_extension_kinds: dict[type, Kind] = {}
+_extension_joins: dict[str, ExtensionJoin] = {}
+_program_kinds: WeakKeyDictionary[type, Kind] = WeakKeyDictionary()
+
+
+def extend(
+    tag: str, base: type, split: Callable[[Any], tuple[Any, ...]], join: ExtensionJoin
+) -> None:
+    """Makes values of the instances of `base` and its subclasses.
+
+    `split` gives the values that one is made of, or raises BadValue; `join` gets them back. The
+    nearest base wins, also over being a dataclass.
+    """
+    _extension_joins[tag] = join
+    _extension_kinds[base] = Kind(
+        EXTENSION,
+        lambda value: (tag, *split(value)),
+        _join_extension,
+        mutable=True,
+        place=lambda _, index: f"<part {index - 1} of a {tag}>",
+    )
+    _program_kinds.clear()
+
+
+def _join_extension(parts: list[Any], reading: Reading) -> Any:
+    join = _extension_joins.get(parts[0])
+    if join is None:
+        raise Unreadable(
+            f"Stored data holds a {parts[0]!r}, which this version does not know. "
+            "Use the version that wrote it."
+        )
+    return join(tuple(parts[1:]), reading)
+
+
+class _Joins(dict[int, Join]):
+    def __missing__(self, tag: int) -> Join:
+        _add_numpy()
+        if tag not in self:
+            raise ValueError(f"unknown tag {tag}")
+        return self[tag]
+
+
+KINDS = dict(standard.KINDS)
+JOINS = _Joins(
+    {
+        kind.tag: kind.join
+        for kind in (*KINDS.values(), classes.ENUM, classes.NAMED_TUPLE, classes.DATACLASS)
+    }
+    | {EXTENSION: _join_extension}
+)
+
+
+def _add_numpy() -> None:
+    from smpdc_mpi.flows.values import arrays
+
+    KINDS.update(arrays.KINDS)
+    JOINS.update({kind.tag: kind.join for kind in arrays.KINDS.values()})
+
+
+def kind_of(value: object) -> Kind:
+    """The stored form of a value whose type is not in KINDS yet."""
+    cls = type(value)
+    kind = _program_kinds.get(cls)
+    if kind is None:
+        kind = _program_kinds[cls] = _classify(value)
+    return kind
+
+
+def _classify(value: object) -> Kind:
+    cls = type(value)
+    for base in cls.__mro__:
+        if base in _extension_kinds:
+            return _extension_kinds[base]
+    if classes.is_enum(cls):
+        return classes.ENUM
+    if classes.is_named_tuple(cls):
+        return classes.NAMED_TUPLE
+    if dataclasses.is_dataclass(cls):
+        return classes.DATACLASS
+    if any(str(base.__module__).partition(".")[0] == "numpy" for base in cls.__mro__):
+        _add_numpy()
+        if cls in KINDS:
+            return KINDS[cls]
+    what = f"{reprlib.repr(value)}, of type {cls.__qualname__},"
+    for base in cls.__mro__:
+        if base in KINDS or base in LEAVES:
+            raise BadValue(
+                f"{what} would come back as a plain {base.__name__}. "
+                f"Convert it to one, {USE_PICKLE}."
+            )
+    raise BadValue(
+        f"{what} cannot be sent or stored. "
+        f"Use builtin types, dataclasses or NumPy arrays, {USE_PICKLE}."
+    )
