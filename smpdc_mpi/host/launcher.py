@@ -1,0 +1,145 @@
+"""What the launcher and the scheduler tell a process, and what its children must not hear."""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+
+from smpdc_mpi.flows.errors import Refused
+
+OUTCOME_VARIABLE = "SMPDC_OUTCOME_FILE"
+
+# srun comes last: inside an allocation, mpirun starts its daemons with it.
+_LAUNCHERS = (
+    ("Open MPI's mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MVAPICH's mpirun_rsh", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("a PMI launcher (MPICH's mpiexec, or srun --mpi=pmi2)", "PMI_RANK", "PMI_SIZE"),
+    ("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+_LAUNCHER_PREFIXES = (
+    *("PMI_", "PMIX_", "HYDRA_", "HYDI_", "MPI_LOCAL", "I_MPI_HYDRA_", "MV2_COMM_WORLD_"),
+    *("OMPI_", "ORTE_", "PRTE_", "OPAL_USER_", "PALS_"),
+    *("SLURM_STEP", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_GTIDS", "SLURM_TASK_PID"),
+    *("SLURM_SRUN_COMM_", "SLURM_CPU_BIND", "SLURM_PMI", "SLURM_MPI_TYPE"),
+    OUTCOME_VARIABLE,
+)
+# Slurm numbers its own steps (batch, extern, interactive) from here up.
+_FIRST_SPECIAL_STEP = 0xFFFFFFF0
+_PR_SET_PDEATHSIG = 1
+
+# Each variable, with threadpoolctl's name for the library that reads it.
+_THREAD_VARIABLES = {
+    "OMP_NUM_THREADS": "openmp",
+    "OPENBLAS_NUM_THREADS": "openblas",
+    "MKL_NUM_THREADS": "mkl",
+    "BLIS_NUM_THREADS": "blis",
+    "VECLIB_MAXIMUM_THREADS": "accelerate",
+    "NUMEXPR_NUM_THREADS": "numexpr",
+}
+_our_thread_counts: dict[str, str] = {}
+
+
+def launcher_view() -> tuple[int, int] | None:
+    """This process's rank and the job's size as the launcher sees them, if one started it."""
+    found = _find_launcher()
+    return None if found is None else found[1:]
+
+
+def check_world(size: int) -> None:
+    """Refuse a job whose copies each take themselves for the only rank."""
+    found = _find_launcher()
+    if found is None or size > 1:
+        return
+    launcher, _, copies = found
+    if copies > 1:
+        raise Refused(
+            f"{copies} copies were started by {launcher}, but MPI sees each as a job of one rank: "
+            "the launcher does not belong to the MPI library that mpi4py loads.\n"
+            f"Use `smpdc launch -n {copies} ...`, which finds the right one. "
+            "With srun, pass --mpi=pmi2 for MPICH or --mpi=pmix for Open MPI."
+        )
+
+
+def child_environment() -> dict[str, str]:
+    """This process's environment, without whatever would make a child take itself for a rank."""
+    return {
+        name: value for name, value in os.environ.items() if not name.startswith(_LAUNCHER_PREFIXES)
+    }
+
+
+def die_with_parent(parent_pid: int | None = None, by: int = signal.SIGKILL) -> None:
+    """Have Linux end this process when the thread that started it ends.
+
+    A child that was told `parent_pid` also notices a parent that died before this call.
+    """
+    if sys.platform != "linux":
+        return
+    import ctypes
+
+    parent_pid = parent_pid or os.getppid()
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(by))
+    if os.getppid() != parent_pid:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def scheduler_end_time() -> float | None:
+    """When Slurm will end this job, in seconds since the epoch. One rank asks for all."""
+    told = os.environ.get("SLURM_JOB_END_TIME", "")
+    if not told.isdecimal() and (job := os.environ.get("SLURM_JOB_ID", "")).isdecimal():
+        told = _ask_squeue(job)
+    return float(told) if told.isdecimal() and int(told) else None
+
+
+def limit_threads(cpus: int) -> None:
+    """Give BLAS and OpenMP `cpus` threads, here and in children, unless the user chose a number.
+
+    It costs nothing if it is called before NumPy is imported.
+    """
+    ours = [
+        name for name in _THREAD_VARIABLES if os.environ.get(name) == _our_thread_counts.get(name)
+    ]
+    # The other libraries fall back on OpenMP's count, so the user has chosen theirs too.
+    if "OMP_NUM_THREADS" not in ours:
+        return
+    _our_thread_counts.update(dict.fromkeys(ours, str(cpus)))
+    os.environ.update({name: str(cpus) for name in ours})
+    if "numpy" in sys.modules:
+        from threadpoolctl import ThreadpoolController
+
+        libraries = [_THREAD_VARIABLES[name] for name in ours]
+        ThreadpoolController().select(internal_api=libraries).limit(limits=cpus)
+
+
+def _find_launcher() -> tuple[str, int, int] | None:
+    for launcher, rank_variable, size_variable in _LAUNCHERS:
+        rank, size = os.environ.get(rank_variable, ""), os.environ.get(size_variable, "")
+        if rank.isdecimal() and size.isdecimal() and (launcher != "srun" or _in_srun_step()):
+            return launcher, int(rank), int(size)
+    return None
+
+
+def _in_srun_step() -> bool:
+    """A batch script and an interactive shell have a task's variables too, but are no ranks."""
+    step = os.environ.get("SLURM_STEP_ID", "")
+    in_shell = "SLURM_PTY_PORT" in os.environ
+    return step.isdecimal() and int(step) < _FIRST_SPECIAL_STEP and not in_shell
+
+
+def _ask_squeue(job: str) -> str:
+    import subprocess
+
+    with suppress(OSError, subprocess.SubprocessError):
+        listing = subprocess.run(
+            ["squeue", "--noheader", f"--jobs={job}", "--format=%A %e"],
+            env=child_environment() | {"SLURM_TIME_FORMAT": "%s"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=10,
+        ).stdout
+        # One task of an array has the array's own number, which lists its siblings too.
+        for line in listing.splitlines():
+            listed_job, _, end = line.strip().partition(" ")
+            if listed_job == job:
+                return end
+    return ""

@@ -1,0 +1,256 @@
+"""Ordered messages between ranks, over MPI, without ever blocking.
+
+One receive is always posted, for any source and tag, and a small message lands in it: its tag says
+how long it is. Anything larger is announced there by a notice, and travels in pieces on a second
+communicator. A source's later messages are held back until those pieces are in.
+"""
+
+import fcntl
+import mmap
+import os
+import stat
+import struct
+import sys
+import termios
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from math import inf
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import msgspec
+
+from smpdc_mpi.host.library import load_mpi
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Request
+
+type Message = tuple[int, bytes | memoryview, bytes | memoryview | None]
+
+# Below every transport's eager limit. Past that limit, a message would occupy the one posted
+# receive until its sender next calls MPI, and a long handler there would shut everybody else out.
+SMALL_BYTES = 2048
+# Before MPI 4, a count is a C int.
+PIECE_BYTES = 1 << 30
+
+# A tag up to SMALL_BYTES is the length of a frame that comes alone. The others:
+_PAIR, _NOTICE, _FAREWELL = range(SMALL_BYTES + 1, SMALL_BYTES + 4)
+_SIZES = struct.Struct("<qq")
+_NO_PAYLOAD = -1
+
+
+class MpiNetwork:
+    """This rank's end of the job. Making one starts MPI; only the main thread may use it."""
+
+    def __init__(self) -> None:
+        mpi = self._mpi = load_mpi()
+        self._started_mpi = not mpi.Is_initialized()
+        if self._started_mpi:
+            mpi.Init_thread(mpi.THREAD_FUNNELED)
+        self.rank: int = mpi.COMM_WORLD.rank
+        self.size: int = mpi.COMM_WORLD.size
+
+        self._small, duplicated = mpi.COMM_WORLD.Idup()
+        _sleep_until(duplicated.Test)
+        self._large, duplicated = mpi.COMM_WORLD.Idup()
+        _sleep_until(duplicated.Test)
+
+        # Slicing an mmap makes bytes in one step.
+        self._landing = mmap.mmap(-1, SMALL_BYTES, flags=mmap.MAP_PRIVATE)
+        self._status = mpi.Status()
+        self._posted = self._small.Recv_init(self._landing, mpi.ANY_SOURCE, mpi.ANY_TAG)
+        self._posted.Start()
+
+        self._peers: set[int] = set()
+        self._leaving: dict[int, deque[Request]] = {}
+        self._arriving: dict[int, deque[tuple[list[Request], Message]]] = {}
+
+    def send(self, rank: int, frame: bytes, payload: bytes | None = None) -> None:
+        """Start sending to another rank. A large payload is not copied."""
+        size = len(frame)
+        if payload is None and size <= SMALL_BYTES:
+            request = self._small.Isend(frame, rank, size)
+            if not request.Test():
+                self._keep(rank, request)
+        else:
+            self._send_with_sizes(rank, frame, payload)
+        self._peers.add(rank)
+
+    def receive(self) -> Message | None:
+        """The next (source, frame, payload), if one is here. It also moves sends along."""
+        if self._leaving:
+            self._reap()
+        if self._arriving and (message := self._release()):
+            return message
+        status = self._status
+        while self._posted.Test(status):
+            source, tag = status.source, status.tag
+            if tag <= SMALL_BYTES and source not in self._arriving:
+                frame = self._landing[:tag]
+                self._posted.Start()
+                return source, frame, None
+            self._take_in(source, tag)
+            self._posted.Start()
+            if message := self._release():
+                return message
+        return None
+
+    @property
+    def transferring(self) -> bool:
+        """Whether a message is part of the way. It advances only while both ends `receive`."""
+        return bool(self._leaving or self._arriving)
+
+    def exchange(self, value: object) -> list[Any]:
+        """Every rank's value, in rank order, as msgpack gives it back. All ranks must call it."""
+        mine = msgspec.msgpack.encode(value)
+        sizes = memoryview(bytearray(8 * self.size)).cast("q")
+        size = memoryview(struct.pack("q", len(mine))).cast("q")
+        _sleep_until(self._large.Iallgather(size, sizes).Test)
+        joined = memoryview(bytearray(sum(sizes)))
+        _sleep_until(self._large.Iallgatherv(mine, (joined, sizes.tolist())).Test)
+        values, start = [], 0
+        for size_bytes in sizes:
+            values.append(msgspec.msgpack.decode(joined[start : start + size_bytes]))
+            start += size_bytes
+        return values
+
+    def close(self, timeout_s: float) -> bool:
+        """End MPI together with all other ranks, dropping what still arrives.
+
+        False means that some rank did not join in time: only `abort` can end the job then.
+        """
+        deadline = time.monotonic() + timeout_s
+
+        def drain_until(done: Callable[[], bool]) -> bool:
+            def step() -> bool:
+                while self.receive():
+                    pass
+                return done()
+
+            return _sleep_until(step, deadline)
+
+        # A synchronous send ends once it is matched, and so after all that went before it.
+        # When the barrier opens, therefore, no message is left unmatched anywhere.
+        for rank in self._peers:
+            self._keep(rank, self._small.Issend(b"", rank, _FAREWELL))
+        if not (
+            drain_until(lambda: not self._leaving)
+            and drain_until(self._large.Ibarrier().Test)
+            and drain_until(lambda: not self._arriving)
+        ):
+            return False
+        self._posted.Cancel()
+        self._posted.Wait()
+        self._posted.Free()
+        self._small.Free()
+        self._large.Free()
+        if self._started_mpi:
+            self._mpi.Finalize()
+        return True
+
+    def abort(self, code: int) -> NoReturn:
+        """End every rank now, and have the launcher exit with `code`."""
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        _sleep_until(lambda: not (_unread(1) or _unread(2)), time.monotonic() + 2)
+        # The launcher's daemon has the last line, but may not have passed it on yet.
+        time.sleep(0.1)
+        # The cause has been told; MPI's own account of the abort would only bury it.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        if not self._mpi.Is_finalized():
+            self._mpi.COMM_WORLD.Abort(code)
+        os._exit(code)
+
+    def _send_with_sizes(self, rank: int, frame: bytes, payload: bytes | None) -> None:
+        sizes = _SIZES.pack(len(frame), _NO_PAYLOAD if payload is None else len(payload))
+        if payload is not None and len(sizes) + len(frame) + len(payload) <= SMALL_BYTES:
+            self._keep(rank, self._small.Isend(b"".join((sizes, frame, payload)), rank, _PAIR))
+            return
+        if len(sizes) + len(frame) <= SMALL_BYTES:
+            sizes, frame = sizes + frame, b""
+        self._keep(rank, self._small.Isend(sizes, rank, _NOTICE))
+        for piece in _pieces(frame) + _pieces(payload):
+            self._keep(rank, self._large.Isend(piece, rank, 0))
+
+    def _keep(self, rank: int, request: "Request") -> None:
+        """Hold on to a send, and with it to its buffer, until MPI is done with both."""
+        if not request.Test():
+            self._leaving.setdefault(rank, deque()).append(request)
+
+    def _reap(self) -> None:
+        for rank, requests in list(self._leaving.items()):
+            while requests and requests[0].Test():
+                requests.popleft()
+            if not requests:
+                del self._leaving[rank]
+
+    def _take_in(self, source: int, tag: int) -> None:
+        """Queue what has just landed behind the source's earlier messages."""
+        if tag == _FAREWELL:
+            return
+        frame: bytes | memoryview
+        payload: bytes | memoryview | None = None
+        pieces: list[memoryview] = []
+        if tag <= SMALL_BYTES:
+            frame = self._landing[:tag]
+        else:
+            frame_bytes, payload_bytes = _SIZES.unpack_from(self._landing)
+            end = _SIZES.size + frame_bytes
+            if end <= SMALL_BYTES:
+                frame = self._landing[_SIZES.size : end]
+            else:
+                frame = self._allocate(frame_bytes)
+                pieces += _pieces(frame)
+            if tag == _PAIR:
+                payload = self._landing[end : end + payload_bytes]
+            elif payload_bytes != _NO_PAYLOAD:
+                payload = self._allocate(payload_bytes)
+                pieces += _pieces(payload)
+        requests = [self._large.Irecv(piece, source, 0) for piece in pieces]
+        self._arriving.setdefault(source, deque()).append((requests, (source, frame, payload)))
+
+    def _release(self) -> Message | None:
+        """The oldest queued message of some source, if it is whole."""
+        for source, queue in self._arriving.items():
+            requests, message = queue[0]
+            if not requests or self._mpi.Request.Testall(requests):
+                queue.popleft()
+                # To the back of the line, so that one source cannot starve the others.
+                del self._arriving[source]
+                if queue:
+                    self._arriving[source] = queue
+                return message
+        return None
+
+    def _allocate(self, size_bytes: int) -> memoryview:
+        # Unlike a bytearray, this is not cleared first.
+        return memoryview(self._mpi.buffer.allocate(size_bytes))
+
+
+def _pieces(body: bytes | memoryview | None) -> list[memoryview]:
+    if not body:
+        return []
+    view = memoryview(body)
+    return [view[start : start + PIECE_BYTES] for start in range(0, len(view), PIECE_BYTES)]
+
+
+def _sleep_until(done: Callable[[], bool], deadline: float = inf) -> bool:
+    """Wait without burning the core, as MPI's own blocking calls do."""
+    pause_s = 20e-6
+    while not done():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(pause_s)
+        pause_s = min(pause_s * 1.1, 2e-3)
+    return True
+
+
+def _unread(descriptor: int) -> bool:
+    """Whether the descriptor is a pipe whose reader is behind."""
+    try:
+        is_pipe = stat.S_ISFIFO(os.fstat(descriptor).st_mode)
+        return is_pipe and any(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))
+    except OSError:
+        return False
