@@ -4,6 +4,7 @@ import glob
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -149,6 +150,7 @@ def as_source(source: object, batch: int | None) -> Source[Any]:
 def files(*patterns: str | os.PathLike[str]) -> Source[Path]:
     """The files that match, sorted and fixed now. `**` stands for any depth of folders."""
     found: dict[Path, Path] = {}
+    real = cache(Path.resolve)
     for pattern in spelled("files", patterns):
         # Path.glob takes no absolute pattern.
         names = [pattern] if Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
@@ -161,7 +163,7 @@ def files(*patterns: str | os.PathLike[str]) -> Source[Path]:
             )
             raise BadInput(f"No file matches {pattern}. {cure}")
         for path in sorted(matches):
-            found.setdefault(path.parent.resolve() / path.name, path)
+            found.setdefault(real(path.parent) / path.name, path)
     return Files(sorted(found.values()), 1)
 
 

@@ -32,6 +32,10 @@ _BARE_RETURNS = (
     r"its lines end in a bare \r, and only \n and \r\n end a line. "
     r"Convert it, for example with: tr '\r' '\n'"
 )
+_WIDE = (
+    "it has the NUL bytes of UTF-16 or UTF-32 text. "
+    'Pass encoding="utf-16-le" (or "utf-16-be", "utf-32-le") to smp.lines.'
+)
 
 
 class _Span(NamedTuple):
@@ -160,9 +164,8 @@ def _blocks(span: _Span) -> Iterator[bytes]:
 
 def _split(span: _Span, encoding: str) -> Iterator[tuple[list[str], int]]:
     """Yield the span's lines in chunks, each with the number of bytes read so far."""
-    # Past the file's start, U+FEFF is text and not a byte order mark.
-    codec = "utf-8" if span.start and encoding == "utf-8-sig" else encoding
-    decoder = codecs.getincrementaldecoder(codec)()
+    # Python's utf-8-sig would take U+FEFF at the start of every span for a byte order mark.
+    decoder = codecs.getincrementaldecoder(encoding.removesuffix("-sig"))()
     open_line: list[str] = []
     open_characters = count = read_bytes = 0
     try:
@@ -174,9 +177,11 @@ def _split(span: _Span, encoding: str) -> Iterator[tuple[list[str], int]]:
                 decoder.setstate(state)
                 index = count + _lines_before_error(decoder, block)
                 raise _Fault(_undecodable(error, encoding), index) from None
-            if not span.start and not read_bytes and _is_wide(text):
-                cure = 'Pass encoding="utf-16-le" (or "utf-16-be", "utf-32-le") to smp.lines.'
-                raise _Fault(f"read as {encoding}, it has the NULs of UTF-16 text. {cure}", 0)
+            if not span.start and not read_bytes:
+                if "\0" in text and _is_wide(text):
+                    raise _Fault(_WIDE, 0)
+                if encoding == "utf-8-sig":
+                    text = text.removeprefix("\ufeff")
             read_bytes += len(block)
             open_line.append(text)
             line_end = text.find("\n")
@@ -202,7 +207,8 @@ def _split(span: _Span, encoding: str) -> Iterator[tuple[list[str], int]]:
 def _is_wide(head: str) -> bool:
     """Whether this is UTF-16 or UTF-32 with no byte order mark, which decodes without an error."""
     if ends := head.count("\n"):
-        return ends in (head.count("\0\n"), head.count("\n\0")) and head.count("\0") > ends
+        units = [head[at : at + 2] for at in range(0, len(head), 2)]
+        return ends in (units.count("\0\n"), units.count("\n\0")) and head.count("\0") > ends
     return 3 * head.count("\0") > len(head)
 
 
