@@ -4,7 +4,7 @@ import argparse
 import inspect
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from inspect import Parameter
 from typing import Any, NoReturn
 
@@ -16,6 +16,7 @@ type Start = Callable[..., object]
 # argparse takes `-1e-3` for a flag and mislays `--` among intermixed flags. A word is kept from
 # both by this prefix, which no command line can hold.
 _LITERAL = "\0"
+_END_OF_FLAGS = "--" + _LITERAL
 _NEGATIVE = re.compile(r"-(\.?\d|inf(inity)?$)", re.IGNORECASE)
 
 
@@ -27,9 +28,8 @@ class HelpAsked(Halt):
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise Refused(
-            f"Wrong arguments: {message.replace(_LITERAL, '')}\n{self.format_usage()}"[:-1]
-        )
+        cause = message.replace(_LITERAL, "")
+        raise Refused(f"Wrong arguments: {cause}\n{self.format_usage().rstrip()}")
 
     def print_help(self, file: object = None) -> NoReturn:
         raise HelpAsked(self.format_help().rstrip())
@@ -44,10 +44,11 @@ def parse(start: Start, argv: Sequence[str], program: str) -> dict[str, Any]:
         allow_abbrev=False,
         conflict_handler="resolve",
     )
+    parser.add_argument(_END_OF_FLAGS, action="store_true", help=argparse.SUPPRESS)
     kinds = {parameter.name: kind_of(start, parameter) for parameter in _parameters(start)}
     for parameter in _parameters(start):
         _declare(parser, parameter, kinds[parameter.name])
-    given = vars(parser.parse_intermixed_args(_shielded(argv)))
+    given = vars(parser.parse_intermixed_args(list(_shielded(argv))))
     arguments = {}
     for parameter in _parameters(start):
         words = given[parameter.name]
@@ -115,7 +116,11 @@ def spell(start: Start, arguments: dict[str, Any]) -> str:
     parameters = {parameter.name: parameter for parameter in _parameters(start)}
     positional: list[str] = []
     flags: list[str] = []
-    for name, value in arguments.items():
+    for name in [
+        *filter(arguments.__contains__, parameters),
+        *sorted(arguments.keys() - parameters),
+    ]:
+        value = arguments[name]
         # Stored arguments may name a parameter that `start` has since lost.
         parameter = parameters.get(name, Parameter(name, Parameter.KEYWORD_ONLY))
         is_many = isinstance(value, list | tuple)
@@ -166,6 +171,8 @@ def _declare(parser: _Parser, parameter: Parameter, kind: Kind) -> None:
     if parameter.kind is not Parameter.KEYWORD_ONLY:
         one, many = (None, "+") if required else ("?", "*")
         options |= {"nargs": many if kind.collect else one, "metavar": _label(parameter)}
+        if not required:
+            options["default"] = []
         parser.add_argument(parameter.name, **options)
         return
     options |= {"dest": parameter.name, "required": required}
@@ -186,10 +193,16 @@ def _looks_like_flag(word: str) -> bool:
     return word.startswith("-") and word != "-" and not _NEGATIVE.match(word)
 
 
-def _shielded(argv: Sequence[str]) -> list[str]:
-    end = argv.index("--") if "--" in argv else len(argv)
-    words = [_LITERAL + word if _NEGATIVE.match(word) else word for word in argv[:end]]
-    return words + [_LITERAL + word for word in argv[end + 1 :]]
+def _shielded(argv: Sequence[str]) -> Iterator[str]:
+    words = iter(argv)
+    for word in words:
+        if word == "--":
+            yield _END_OF_FLAGS
+            yield from (_LITERAL + rest for rest in words)
+        elif word.startswith("--"):
+            yield word.replace("=", "=" + _LITERAL, 1)
+        else:
+            yield _LITERAL + word if _NEGATIVE.match(word) else word
 
 
 def _converted(words: str | list[str], kind: Kind) -> Any:

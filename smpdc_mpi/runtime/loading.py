@@ -1,6 +1,7 @@
 """Importing a program: once for a job, and once for each simulated rank."""
 
 import importlib
+import inspect
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,11 +18,15 @@ from smpdc_mpi.runtime.local_modules import (
     UncachedLoader,
     find_top_level,
     import_from_source,
+    is_installed,
     is_local,
     is_local_source,
     reachable,
     read_code,
 )
+
+# Local modules that a program reached with no import statement, as by `importlib.import_module`.
+_unnamed: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -110,7 +115,7 @@ def _search_first(folder: Path) -> None:
 
 def _forget(names: Iterable[str]) -> None:
     """Drop what an earlier load left under these names: it may be older, or another folder's."""
-    for name in _with_packages(names):
+    for name in _with_packages([*names, *_unnamed]):
         if name in sys.modules and is_local(sys.modules[name]):
             del sys.modules[name]
 
@@ -128,14 +133,16 @@ def _describe(module: ModuleType, imported: Iterable[str]) -> Loaded:
         )
     if not file or not Path(file).is_file():
         raise Refused(f"The module {name} has no source file. Put the program in one.")
-    # `imported` adds what no import statement names: `importlib.import_module` and the like.
-    roots = [
-        read_code(other, path)
-        for other in imported
-        if is_local_source(path := getattr(sys.modules[other], "__file__", None) or "")
-        and sys.modules[other].__name__ == other
+    named = reachable([read_code(name, file, is_program=True)])
+    # Statically, since some libraries put objects into `sys.modules` that act on any attribute.
+    loaders = [inspect.getattr_static(sys.modules[other], "__loader__", None) for other in imported]
+    unnamed = [
+        read_code(loader.name, loader.path)
+        for loader in loaders
+        if isinstance(loader, UncachedLoader) and loader.name not in named
     ]
-    code = reachable([*roots, read_code(name, file, is_program=True)])
+    _unnamed.update(each.name for each in unnamed)
+    code = reachable([*named.values(), *unnamed])
     modules = {
         other: sys.modules[other]
         for other in sorted(_with_packages(code))
@@ -153,12 +160,7 @@ def _refusing(program: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         report = traceback.TracebackException.from_exception(error)
-        package = str(Path(__file__).parents[1]) + "/"
-        frames = [f for f in report.stack if not f.filename.startswith((package, "<frozen "))]
-        library = (str(Path(traceback.__file__).parent) + "/",)
-        while frames and frames[0].filename.startswith(library):
-            del frames[0]
-        report.stack = traceback.StackSummary.from_list(frames)
+        report.stack[:] = [frame for frame in report.stack if _is_users(frame)]
         cure = "Correct it and run again."
         if isinstance(error, SystemExit):
             cure = (
@@ -167,6 +169,13 @@ def _refusing(program: str) -> Iterator[None]:
             )
         details = "".join(report.format())
         raise Refused(f"The program {program} cannot be imported:\n{details}{cure}") from None
+
+
+def _is_users(frame: traceback.FrameSummary) -> bool:
+    # A module's own body counts wherever it lies, since the program may be an installed one.
+    return frame.name == "<module>" or not (
+        frame.filename.startswith("<frozen ") or is_installed(frame.filename)
+    )
 
 
 def copies(loaded: Loaded) -> Callable[[], Loaded]:

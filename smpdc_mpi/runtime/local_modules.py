@@ -102,22 +102,23 @@ def _local_files(dotted: str) -> Iterator[tuple[str, str]]:
 
 def find_top_level(name: str) -> ModuleSpec | None:
     """Where `import name` would look if nothing had been imported yet."""
-    return next(filter(None, (finder.find_spec(name, None) for finder in sys.meta_path)), None)
+    finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    return next(filter(None, (finder.find_spec(name, None) for finder in finders)), None)
 
 
 def is_local(module: ModuleType) -> bool:
     """Whether this is Python source of the user's own, or a plain folder of such."""
     if path := getattr(module, "__file__", None):
         return is_local_source(path)
-    return any(not _is_installed(folder) for folder in getattr(module, "__path__", ()))
+    return any(not is_installed(folder) for folder in getattr(module, "__path__", ()))
 
 
 def is_local_source(path: str) -> bool:
-    return path.endswith(".py") and not _is_installed(path)
+    return path.endswith(".py") and not is_installed(path)
 
 
 @cache
-def _is_installed(path: str) -> bool:
+def is_installed(path: str) -> bool:
     real = Path(path).resolve()
     return any(real.is_relative_to(root) for root in _installed_roots()) or any(
         folder in ("site-packages", "dist-packages") for folder in Path(path).parts
