@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
-from smpdc_mpi.flows.keys import address_of, plain_key
+from smpdc_mpi.flows.keys import Key, address_of, plain_key
 from smpdc_mpi.flows.values import decode, encode
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class Ticket:
     """Names one effect. `run` and `key` are the same on every try; `token` rises at a takeover."""
 
     run: str
-    key: Any
+    key: Key
     token: int
 
 
@@ -49,7 +49,7 @@ def once[T](connection: Connection, ticket: Ticket, apply: Callable[[Connection]
     Raises `Fenced` for a token lower than the run's highest. `apply` must return a value, and
     must neither commit nor roll back. The connection's authorizer, if any, is removed.
     """
-    effect = ticket.run, address_of(plain_key(ticket.key))
+    effect = ticket.run, encode(address_of(plain_key(ticket.key)))
     with _transaction(connection):
         _install(connection, ticket)
         done = _row(
@@ -84,18 +84,69 @@ def _row(connection: Connection, query: str, values: tuple[object, ...]) -> Any:
 
 @contextmanager
 def _transaction(connection: Connection) -> Iterator[None]:
-    if connection.in_transaction:
-        raise RuntimeError("The connection has an open transaction. Commit it first.")
-    # IMMEDIATE takes the write lock before the token is read, so other processes wait their turn.
-    connection.execute("BEGIN IMMEDIATE")
+    import sqlite3
+
+    # With autocommit=False a transaction is always open, if only an empty one.
+    always_open = connection.autocommit is False
+    if _has_unsaved_writes(connection) if always_open else connection.in_transaction:
+        raise RuntimeError(
+            "The connection has an open transaction, but smp.once and smp.fence need one of their "
+            "own. Call connection.commit() first, or move those writes into `apply`."
+        )
+    if always_open:
+        connection.autocommit = sqlite3.LEGACY_TRANSACTION_CONTROL
     try:
+        if always_open:
+            connection.commit()
+        # IMMEDIATE takes the write lock before the token is read, so other processes wait.
+        connection.execute("BEGIN IMMEDIATE")
         yield
         connection.execute("COMMIT")
     finally:
         if connection.in_transaction:
             connection.execute("ROLLBACK")
+        if always_open:
+            connection.autocommit = False
+
+
+def _has_unsaved_writes(connection: Connection) -> bool:
+    """Python has no call for this, but a backup reports "busy" while its source is writing."""
+    import sqlite3
+
+    def stop(status: int, remaining: int, total: int) -> None:
+        raise StopIteration(status)
+
+    try:
+        with closing(sqlite3.connect(":memory:")) as scratch:
+            connection.backup(scratch, pages=1, progress=stop)
+    except StopIteration as first_step:
+        return first_step.value in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+    return False
 
 
 @contextmanager
 def _held_open(connection: Connection) -> Iterator[None]:
-    yield
+    """Deny COMMIT and ROLLBACK: noticed afterwards, a commit would be too late to undo."""
+    import sqlite3
+
+    denied = False
+
+    def authorize(action: int, *details: str | None) -> int:
+        nonlocal denied
+        denied |= action == sqlite3.SQLITE_TRANSACTION or not connection.in_transaction
+        return sqlite3.SQLITE_DENY if denied else sqlite3.SQLITE_OK
+
+    connection.set_authorizer(authorize)
+    try:
+        yield
+    except sqlite3.DatabaseError:
+        if not denied:
+            raise
+    finally:
+        connection.set_authorizer(None)
+    if denied or not connection.in_transaction:
+        raise RuntimeError(
+            "`apply` tried to begin or end a transaction, but smp.once must commit its writes "
+            "together with the result. Remove commit(), rollback(), executescript() and "
+            "`with connection:` from it; to undo its writes, raise an exception."
+        )
