@@ -1,6 +1,7 @@
 """The stored forms of NumPy's arrays, scalars and generators. Imported when one is first met."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -13,6 +14,9 @@ from numpy.typing import NDArray
 from smpdc_mpi.flows.errors import BadValue
 from smpdc_mpi.flows.values.kinds import USE_PICKLE, Bulk, Kind
 from smpdc_mpi.flows.values.names import Reading
+
+_ARRAY_TAG = 41
+_SCALAR_TAG = 42
 
 # Below this, copying an array into the tree and out again is quicker than framing it.
 _BULK_BYTES = 2**15
@@ -97,6 +101,13 @@ def _split_array(array: NDArray[Any]) -> tuple[Any, ...]:
     return description, order, _bulk(array, order), *array.shape
 
 
+def _quick_array(array: NDArray[Any]) -> tuple[Any, ...] | None:
+    name = _NUMBER_NAMES.get(id(array.dtype))
+    if name is None or array.nbytes >= _BULK_BYTES or (array.ndim > 1 and array.flags.fnc):
+        return None
+    return -_ARRAY_TAG, name, "C", array.tobytes(), *array.shape
+
+
 def _bulk(array: NDArray[Any], order: Any) -> Bulk:
     def write(into: memoryview) -> None:
         np.copyto(np.ndarray(array.shape, array.dtype, into, order=order), array)
@@ -108,19 +119,29 @@ def _join_array(parts: list[Any], reading: Reading) -> NDArray[Any]:
     description, order, data, *shape = parts
     if order == _TEXT:
         return np.array(data, StringDType(**description)).reshape(shape)
-    size_bytes = len(data)
-    view: NDArray[Any] = np.ndarray(shape, _dtype(description), data, 0, None, order)
-    if view.nbytes != size_bytes:
-        raise ValueError("an array's bytes do not fit its shape")
-    return view.copy(order)
+    dtype = _named_dtype(description) if type(description) is str else _dtype(description)
+    if not dtype.itemsize:
+        # A copy would visit each of what may be trillions of empty items.
+        return np.ndarray(shape, dtype, bytearray(), order=order)
+    view = np.frombuffer(data, dtype)
+    if shape == [len(view)]:
+        return view.copy()
+    return view.reshape(shape, order=order).copy(order)
 
 
 def _split_scalar(scalar: np.generic) -> tuple[Any, bytes]:
     return _NUMBER_NAMES.get(id(scalar.dtype)) or _describe(scalar.dtype), scalar.tobytes()
 
 
+def _quick_scalar(scalar: np.generic) -> tuple[Any, ...]:
+    return -_SCALAR_TAG, *_split_scalar(scalar)
+
+
 def _join_scalar(parts: list[Any], reading: Reading) -> Any:
     description, data = parts
+    if data and type(description) is str and description[1] != "V":
+        return np.frombuffer(data, _named_dtype(description))[0]
+    # A void scalar is a view of its array, which must therefore be writable.
     return _join_array([description, "C", data], reading)[()]
 
 
@@ -149,13 +170,13 @@ def _join_seeds(parts: list[Any], reading: Reading) -> SeedSequence:
     )
 
 
-_SCALAR = Kind(42, _split_scalar, _join_scalar)
+_SCALAR = Kind(_SCALAR_TAG, _split_scalar, _join_scalar)
 _BIT_GENERATOR = Kind(
     46, lambda bits: (bits.state, bits.seed_seq), _join_bit_generator, mutable=True
 )
 
 KINDS: dict[type, Kind] = {
-    np.ndarray: Kind(41, _split_array, _join_array, mutable=True),
+    np.ndarray: Kind(_ARRAY_TAG, _split_array, _join_array, mutable=True),
     **dict.fromkeys([dtype.type for dtype in _NUMBERS], _SCALAR),
     np.datetime64: _SCALAR,
     np.timedelta64: _SCALAR,
@@ -170,4 +191,8 @@ KINDS: dict[type, Kind] = {
     ),
     **dict.fromkeys(_BIT_GENERATORS.values(), _BIT_GENERATOR),
     SeedSequence: Kind(47, _split_seeds, _join_seeds, mutable=True),
+}
+QUICK_NODES: dict[type, Callable[[Any], tuple[Any, ...] | None]] = {
+    np.ndarray: _quick_array,
+    **dict.fromkeys([dtype.type for dtype in _NUMBERS], _quick_scalar),
 }

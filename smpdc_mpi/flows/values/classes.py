@@ -243,7 +243,13 @@ def _fit(labelled: dict[str, Any], cls: type, layout: _Layout, reading: Reading)
         if field.default is not dataclasses.MISSING:
             state[field.name] = field.default
         elif field.default_factory is not dataclasses.MISSING:
-            state[field.name] = field.default_factory()
+            try:
+                state[field.name] = field.default_factory()
+            except Exception as error:
+                raise Unreadable(
+                    f"Stored data needs the default of the new field {cls.__qualname__}."
+                    f"{field.name}, which raises {error!r}. Mend its default_factory."
+                ) from error
         else:
             raise _no_default(cls, field.name)
     return state

@@ -59,11 +59,9 @@ def _build(
     if tag > 0:
         if depth >= MAX_DEPTH:
             raise ValueError(f"nested more than {MAX_DEPTH} deep")
-        depth += 1
-        node = [
-            _build(part, reading, shared, bulk, depth) if type(part) is list else part
-            for part in node
-        ]
+        for index, part in enumerate(node):
+            if type(part) is list:
+                node[index] = _build(part, reading, shared, bulk, depth + 1)
     else:
         tag = -tag
         if tag == AGAIN:

@@ -57,6 +57,8 @@ class _Joins(dict[int, Join]):
 
 
 KINDS = dict(standard.KINDS)
+# For the commonest values of a type, the whole node in one step. None for the others.
+QUICK_NODES: dict[type, Callable[[Any], tuple[Any, ...] | None]] = {}
 JOINS = _Joins(
     {
         kind.tag: kind.join
@@ -70,6 +72,7 @@ def _add_numpy() -> None:
     from smpdc_mpi.flows.values import arrays
 
     KINDS.update(arrays.KINDS)
+    QUICK_NODES.update(arrays.QUICK_NODES)
     JOINS.update({kind.tag: kind.join for kind in arrays.KINDS.values()})
 
 

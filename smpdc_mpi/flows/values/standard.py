@@ -2,7 +2,7 @@
 
 import reprlib
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
@@ -14,6 +14,9 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from smpdc_mpi.flows.errors import BadValue, Unreadable
 from smpdc_mpi.flows.values.kinds import TUPLE, USE_PICKLE, Join, Kind, Split
 from smpdc_mpi.flows.values.names import Reading
+
+# Enough to tell keys apart, however much a key that was hashed by identity holds.
+_HASHED_LEVELS = 4
 
 _FACTORIES: dict[str | None, Any] = {
     None: None,
@@ -27,24 +30,32 @@ class PlainKey(dict[str, Any]):
     """The plain form of a dataclass or named tuple that is a dict key or a set member."""
 
     def __hash__(self) -> int:  # type: ignore[override]
-        return hash(frozenset((name, _hashable(value)) for name, value in self.items()))
+        return _shallow_hash(self, _HASHED_LEVELS)
+
+
+def _shallow_hash(plain: Any, levels: int) -> int:
+    if not isinstance(plain, dict | list | tuple):
+        return hash(plain) if isinstance(plain, Hashable) else 0
+    if not levels:
+        return 0
+    if isinstance(plain, dict):
+        return sum(hash((name, _shallow_hash(item, levels - 1))) for name, item in plain.items())
+    return hash(tuple(_shallow_hash(item, levels - 1) for item in plain))
 
 
 def _hashable(plain: Any) -> Any:
     if type(plain) is tuple or type(plain) is list:
-        return tuple([_hashable(item) for item in plain])  # noqa: C409 - a generator costs a frame
-    if type(plain) is dict:
-        return PlainKey(plain)
-    return plain if type(plain).__hash__ else type(plain)
+        return tuple([_hashable(item) for item in plain])
+    return PlainKey(plain) if type(plain) is dict else plain
 
 
 def _join_set(cls: Callable[[Any], Any]) -> Join:
     def join(items: list[Any], reading: Reading) -> Any:
         try:
             members = cls(items)
-        except TypeError:
+        except Exception as error:
             if reading is Reading.JOB:
-                raise _keys_changed() from None
+                raise _keys_changed() from error
             members = cls(map(_hashable, items))
         return members if len(members) == len(items) else _unmerged(items, reading)
 
@@ -65,13 +76,15 @@ def _split_dict_with_attributes(value: dict[Any, Any]) -> list[Any]:
 
 
 def _join_dict(parts: list[Any], reading: Reading) -> Any:
-    count = len(parts) // 2
+    count, odd = divmod(len(parts), 2)
+    if odd:
+        raise ValueError("a dict has a key without a value")
     keys, values = parts[:count], parts[count:]
     try:
         result = dict(zip(keys, values, strict=True))
-    except TypeError:
+    except Exception as error:
         if reading is Reading.JOB:
-            raise _keys_changed() from None
+            raise _keys_changed() from error
         result = dict(zip(map(_hashable, keys), values, strict=True))
     if len(result) == count:
         return result

@@ -1,7 +1,6 @@
 """From a value to bytes."""
 
 import io
-from operator import length_hint
 from typing import Any
 
 from msgspec import EncodeError
@@ -19,7 +18,7 @@ from smpdc_mpi.flows.values.kinds import (
     USE_PICKLE,
     Bulk,
 )
-from smpdc_mpi.flows.values.registry import KINDS, kind_of
+from smpdc_mpi.flows.values.registry import KINDS, QUICK_NODES, kind_of
 from smpdc_mpi.flows.values.rows import LEAVES, pack
 
 # Up to this many parts, a plain loop beats setting up a scan in C.
@@ -36,7 +35,7 @@ def encode(value: Any) -> bytes:
         if cls is tuple and len(value) <= _FEW:
             for item in value:
                 if type(item) not in LEAVES:
-                    data = _Writer().write(value)
+                    data = _encode_arguments(value)
                     break
             else:
                 data = pack(_FLAT_TUPLE + value)
@@ -47,6 +46,22 @@ def encode(value: Any) -> bytes:
     if len(data) > MAX_VALUE_BYTES:
         raise _too_large()
     return data
+
+
+def _encode_arguments(arguments: tuple[Any, ...]) -> bytes:
+    """A short cut to the writer's bytes for the usual message: scalars and small arrays."""
+    node: list[Any] = [TUPLE]
+    met: tuple[int, ...] = ()
+    for item in arguments:
+        cls = type(item)
+        if cls in LEAVES:
+            node.append(item)
+        elif cls in QUICK_NODES and id(item) not in met and (quick := QUICK_NODES[cls](item)):
+            node.append(quick)
+            met += (id(item),)
+        else:
+            return _Writer().write(arguments)
+    return pack(node)
 
 
 def _too_large() -> BadValue:
@@ -102,13 +117,11 @@ class _Writer:
 
         if len(parts) > _FEW and (types := set(map(type, parts))) <= LEAVES:
             if not types.isdisjoint(_SIZED):
-                self.least_bytes += sum(map(length_hint, parts))
+                self.least_bytes += sum([len(part) for part in parts if type(part) in _SIZED])
             node[0] = tag
             return node
 
-        index = 0
-        for part in parts:
-            index += 1  # noqa: SIM113 - quicker than enumerate for a few parts
+        for index, part in enumerate(parts, 1):
             cls = type(part)
             if cls in LEAVES:
                 if cls in _SIZED:
