@@ -1,0 +1,1 @@
+"""The same works on other tools. Each file runs as `FILE FUNCTION ARGS` and prints a report."""

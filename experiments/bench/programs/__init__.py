@@ -1,0 +1,1 @@
+"""The works as programs of the product. Each `finish` prints a report."""
