@@ -65,7 +65,7 @@ def _messages(size: Sizer) -> list[Work]:
         answers.keyed_count,
         [
             Contender(PRODUCT, product("keyed_count"), size(3_000_000, 5000)),
-            Contender(BATCHED, _mpi("mpi_batched", "keyed_count"), size(10_000_000, 5000)),
+            Contender(BATCHED, _mpi("mpi_batched", "keyed_count"), size(7_000_000, 5000)),
             Contender(SEND, _mpi("mpi_send", "keyed_count"), size(2_000_000, 5000)),
             Contender(CHARM, networked_peer("charm4py", "keyed_count"), 300_000),
             _slow("Ray", "keyed_count", 6000),

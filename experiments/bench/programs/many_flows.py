@@ -46,7 +46,7 @@ class Control(smp.Flow):
     pause_s: float = 0.0
 
     def touch(self) -> None:
-        """Reaches flows all over the table, so that loading it lazily would save nothing."""
+        """Begins a resumed span, which ends once flows from all over the table have changed."""
         smp.emit(LOADED_AT)
         self.pause_s = 0.0
         for key in active_keys(smp.args().flows):
