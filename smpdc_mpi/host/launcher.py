@@ -1,9 +1,15 @@
 """What the launcher and the scheduler tell a process, and what its children must not hear."""
 
+import fcntl
 import os
 import signal
+import stat
 import sys
+import termios
+import time
 from contextlib import suppress
+from pathlib import Path
+from typing import Literal
 
 from smpdc_mpi.flows.errors import Refused
 
@@ -82,6 +88,26 @@ def die_with_parent(parent_pid: int | None = None, by: int = signal.SIGKILL) -> 
         os.kill(os.getpid(), signal.SIGKILL)
 
 
+def report_outcome(word: Literal["silent", "stopped", "ended"]) -> None:
+    """Tell `smpdc launch`, if it started this job and is still there, why the job is ending."""
+    if name := os.environ.get(OUTCOME_VARIABLE):
+        with suppress(OSError), Path(name).open("r+") as outcome:
+            outcome.write(word)
+            outcome.truncate()
+
+
+def hand_over_output() -> None:
+    """Wait until the launcher has what was printed. It drops the rest when a job aborts."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    deadline = time.monotonic() + 2
+    while (_is_unread_pipe(1) or _is_unread_pipe(2)) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    # Its daemon has read the last line by now, but may not have passed it on.
+    time.sleep(0.1)
+
+
 def scheduler_end_time() -> float | None:
     """When Slurm will end this job, in seconds since the epoch. One rank asks for all."""
     told = os.environ.get("SLURM_JOB_END_TIME", "")
@@ -123,6 +149,14 @@ def _in_srun_step() -> bool:
     step = os.environ.get("SLURM_STEP_ID", "")
     in_shell = "SLURM_PTY_PORT" in os.environ
     return step.isdecimal() and int(step) < _FIRST_SPECIAL_STEP and not in_shell
+
+
+def _is_unread_pipe(descriptor: int) -> bool:
+    try:
+        is_pipe = stat.S_ISFIFO(os.fstat(descriptor).st_mode)
+        return is_pipe and any(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))
+    except OSError:
+        return False
 
 
 def _ask_squeue(job: str) -> str:

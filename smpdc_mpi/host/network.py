@@ -3,28 +3,28 @@
 One receive is always posted, for any source and tag, and a small message lands in it: its tag says
 how long it is. Anything larger is announced there by a notice, and travels in pieces on a second
 communicator. A source's later messages are held back until those pieces are in.
+
+MPI's shared memory gives each sender one pool of buffers for all its peers. Sends to a rank that is
+in a long handler would use it up, and cut the sender off from everybody else. So each peer gets a
+few sends on credit, and the rest wait here until a receipt shows that it is listening.
 """
 
-import fcntl
 import mmap
 import os
-import stat
 import struct
-import sys
-import termios
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from math import inf
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import msgspec
 
+from smpdc_mpi.host.launcher import hand_over_output
 from smpdc_mpi.host.library import load_mpi
 
 if TYPE_CHECKING:
-    from mpi4py.MPI import Request
+    from mpi4py.MPI import Comm, Request
 
 type Message = tuple[int, bytes | memoryview, bytes | memoryview | None]
 
@@ -33,9 +33,11 @@ type Message = tuple[int, bytes | memoryview, bytes | memoryview | None]
 SMALL_BYTES = 2048
 # Before MPI 4, a count is a C int.
 PIECE_BYTES = 1 << 30
+# The size of a sender's pool in Open MPI. MPICH is asked for as many, in place of its 64.
+_POOL_BUFFERS = 512
 
 # A tag up to SMALL_BYTES is the length of a frame that comes alone. The others:
-_PAIR, _NOTICE, _FAREWELL = range(SMALL_BYTES + 1, SMALL_BYTES + 4)
+_PAIR, _NOTICE, _RECEIPT = range(SMALL_BYTES + 1, SMALL_BYTES + 4)
 _SIZES = struct.Struct("<qq")
 _NO_PAYLOAD = -1
 
@@ -47,9 +49,15 @@ class MpiNetwork:
         mpi = self._mpi = load_mpi()
         self._started_mpi = not mpi.Is_initialized()
         if self._started_mpi:
+            os.environ.setdefault("MPIR_CVAR_CH4_SHM_POSIX_IQUEUE_NUM_CELLS", str(_POOL_BUFFERS))
             mpi.Init_thread(mpi.THREAD_FUNNELED)
         self.rank: int = mpi.COMM_WORLD.rank
         self.size: int = mpi.COMM_WORLD.size
+
+        # Twice its credit, and the receipts, can be on the way to a peer.
+        host = mpi.COMM_WORLD.Split_type(mpi.COMM_TYPE_SHARED)
+        self._full_credit: int = max(2, min(16, _POOL_BUFFERS // (2 * host.size) - 2))
+        host.Free()
 
         self._small, duplicated = mpi.COMM_WORLD.Idup()
         _sleep_until(duplicated.Test)
@@ -62,25 +70,29 @@ class MpiNetwork:
         self._posted = self._small.Recv_init(self._landing, mpi.ANY_SOURCE, mpi.ANY_TAG)
         self._posted.Start()
 
-        self._peers: set[int] = set()
+        self._credit = [0] * self.size
+        self._receipts: dict[int, Request] = {}
+        self._waiting: dict[int, deque[tuple[Comm, bytes | memoryview, int]]] = {}
         self._leaving: dict[int, deque[Request]] = {}
         self._arriving: dict[int, deque[tuple[list[Request], Message]]] = {}
 
     def send(self, rank: int, frame: bytes, payload: bytes | None = None) -> None:
         """Start sending to another rank. A large payload is not copied."""
         size = len(frame)
-        if payload is None and size <= SMALL_BYTES:
+        if payload is not None or size > SMALL_BYTES:
+            self._send_with_sizes(rank, frame, payload)
+        elif self._credit[rank]:
             request = self._small.Isend(frame, rank, size)
+            self._credit[rank] -= 1
             if not request.Test():
                 self._keep(rank, request)
         else:
-            self._send_with_sizes(rank, frame, payload)
-        self._peers.add(rank)
+            self._post(rank, self._small, frame, size)
 
     def receive(self) -> Message | None:
         """The next (source, frame, payload), if one is here. It also moves sends along."""
-        if self._leaving:
-            self._reap()
+        if self._leaving or self._waiting:
+            self._move_sends_along()
         if self._arriving and (message := self._release()):
             return message
         status = self._status
@@ -99,7 +111,7 @@ class MpiNetwork:
     @property
     def transferring(self) -> bool:
         """Whether a message is part of the way. It advances only while both ends `receive`."""
-        return bool(self._leaving or self._arriving)
+        return bool(self._waiting or self._leaving or self._arriving)
 
     def exchange(self, value: object) -> list[Any]:
         """Every rank's value, in rank order, as msgpack gives it back. All ranks must call it."""
@@ -130,10 +142,12 @@ class MpiNetwork:
 
             return _sleep_until(step, deadline)
 
-        # A synchronous send ends once it is matched, and so after all that went before it.
-        # When the barrier opens, therefore, no message is left unmatched anywhere.
-        for rank in self._peers:
-            self._keep(rank, self._small.Issend(b"", rank, _FAREWELL))
+        if not drain_until(lambda: not self._waiting):
+            return False
+        # With a last receipt from every peer, the barrier opens on no unmatched message.
+        for rank, receipt in self._receipts.items():
+            self._keep(rank, receipt)
+            self._keep(rank, self._ask_for_receipt(rank))
         if not (
             drain_until(lambda: not self._leaving)
             and drain_until(self._large.Ibarrier().Test)
@@ -151,12 +165,7 @@ class MpiNetwork:
 
     def abort(self, code: int) -> NoReturn:
         """End every rank now, and have the launcher exit with `code`."""
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(OSError, ValueError):
-                stream.flush()
-        _sleep_until(lambda: not (_unread(1) or _unread(2)), time.monotonic() + 2)
-        # The launcher's daemon has the last line, but may not have passed it on yet.
-        time.sleep(0.1)
+        hand_over_output()
         # The cause has been told; MPI's own account of the abort would only bury it.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         if not self._mpi.Is_finalized():
@@ -166,20 +175,46 @@ class MpiNetwork:
     def _send_with_sizes(self, rank: int, frame: bytes, payload: bytes | None) -> None:
         sizes = _SIZES.pack(len(frame), _NO_PAYLOAD if payload is None else len(payload))
         if payload is not None and len(sizes) + len(frame) + len(payload) <= SMALL_BYTES:
-            self._keep(rank, self._small.Isend(b"".join((sizes, frame, payload)), rank, _PAIR))
+            self._post(rank, self._small, b"".join((sizes, frame, payload)), _PAIR)
             return
         if len(sizes) + len(frame) <= SMALL_BYTES:
             sizes, frame = sizes + frame, b""
-        self._keep(rank, self._small.Isend(sizes, rank, _NOTICE))
+        self._post(rank, self._small, sizes, _NOTICE)
         for piece in _pieces(frame) + _pieces(payload):
-            self._keep(rank, self._large.Isend(piece, rank, 0))
+            self._post(rank, self._large, piece, 0)
+
+    def _post(self, rank: int, comm: "Comm", data: bytes | memoryview, tag: int) -> None:
+        if rank not in self._waiting and self._spend_credit(rank):
+            self._keep(rank, comm.Isend(data, rank, tag))
+        else:
+            self._waiting.setdefault(rank, deque()).append((comm, data, tag))
+
+    def _spend_credit(self, rank: int) -> bool:
+        if not self._credit[rank]:
+            if rank in self._receipts and not self._receipts[rank].Test():
+                return False
+            self._receipts[rank] = self._ask_for_receipt(rank)
+            self._credit[rank] = self._full_credit
+        self._credit[rank] -= 1
+        return True
+
+    def _ask_for_receipt(self, rank: int) -> "Request":
+        # A synchronous send ends once it is matched, and so after all that went before it.
+        request: Request = self._small.Issend(b"", rank, _RECEIPT)
+        return request
 
     def _keep(self, rank: int, request: "Request") -> None:
         """Hold on to a send, and with it to its buffer, until MPI is done with both."""
         if not request.Test():
             self._leaving.setdefault(rank, deque()).append(request)
 
-    def _reap(self) -> None:
+    def _move_sends_along(self) -> None:
+        for rank, waiting in list(self._waiting.items()):
+            while waiting and self._spend_credit(rank):
+                comm, data, tag = waiting.popleft()
+                self._keep(rank, comm.Isend(data, rank, tag))
+            if not waiting:
+                del self._waiting[rank]
         for rank, requests in list(self._leaving.items()):
             while requests and requests[0].Test():
                 requests.popleft()
@@ -188,7 +223,7 @@ class MpiNetwork:
 
     def _take_in(self, source: int, tag: int) -> None:
         """Queue what has just landed behind the source's earlier messages."""
-        if tag == _FAREWELL:
+        if tag == _RECEIPT:
             return
         frame: bytes | memoryview
         payload: bytes | memoryview | None = None
@@ -245,12 +280,3 @@ def _sleep_until(done: Callable[[], bool], deadline: float = inf) -> bool:
         time.sleep(pause_s)
         pause_s = min(pause_s * 1.1, 2e-3)
     return True
-
-
-def _unread(descriptor: int) -> bool:
-    """Whether the descriptor is a pipe whose reader is behind."""
-    try:
-        is_pipe = stat.S_ISFIFO(os.fstat(descriptor).st_mode)
-        return is_pipe and any(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))
-    except OSError:
-        return False

@@ -62,11 +62,15 @@ class Witness:
     def release(self, pgid: int) -> None:
         self._order(b"release %d" % pgid)
 
+    def adopt(self, path: Path) -> None:
+        """Have this file removed when the rank ends."""
+        self._order(b"adopt " + bytes(path.absolute()))
+
     def adopt_shared_memory(self) -> None:
         """Have the segments that MPI has mapped by now removed when the rank ends."""
         with suppress(FileNotFoundError):
             for path in set(_MPI_SEGMENT.findall(Path("/proc/self/maps").read_bytes())):
-                self._order(b"adopt " + path)
+                self.adopt(Path(os.fsdecode(path)))
 
     def close(self) -> None:
         """Have the witness tidy up as if the rank had died, and wait until it has."""

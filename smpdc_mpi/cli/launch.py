@@ -1,0 +1,41 @@
+"""`smpdc launch`: another command, under the right MPI launcher."""
+
+import sys
+from functools import partial
+
+import click
+
+MAX_RANKS = 1_000_000
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "-n",
+    "ranks",
+    type=click.IntRange(1, MAX_RANKS),
+    required=True,
+    metavar="N",
+    help="How many ranks to start.",
+)
+@click.option(
+    "--restarts",
+    type=click.IntRange(min=0),
+    default=0,
+    show_default=True,
+    metavar="K",
+    help="How often to start again after a rank was killed or fell silent.",
+)
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def launch(ranks: int, restarts: int, command: tuple[str, ...]) -> None:
+    """Run COMMAND under the launcher of mpi4py's MPI, and again after a lost rank.
+
+    SIGTERM, SIGINT and SIGUSR1 make the ranks commit and exit 75.
+
+    \b
+    Example:
+      smpdc launch -n 4 --restarts 3 run words.py -- a.txt b.txt
+    """
+    from smpdc_mpi.host.launch import launch as run_job
+
+    program = [sys.executable, "-m", "smpdc_mpi", *command]
+    sys.exit(run_job(program, ranks, restarts, say=partial(click.echo, err=True)))

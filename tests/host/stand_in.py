@@ -1,0 +1,74 @@
+"""A small MPI job that starts and ends as a rank does. Run it as: FOLDER STEP...
+
+The first job in FOLDER takes the first step, the next job the second, and so on.
+"""
+
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+from smpdc_mpi.host.binding import Binding
+from smpdc_mpi.host.launcher import check_world, die_with_parent, report_outcome
+from smpdc_mpi.host.network import MpiNetwork
+from smpdc_mpi.host.witnessed import Witness
+
+folder = Path(sys.argv[1])
+signals = []
+signal.signal(signal.SIGUSR1, lambda number, _: signals.append(number))
+die_with_parent()
+job = len(list(folder.glob("job*.json")))
+network = MpiNetwork()
+check_world(network.size)
+witness = Witness(folder / f"sign{network.rank}", 60)
+witness.adopt_shared_memory()
+binding = Binding(network.exchange, network.rank, pin=True)
+
+mapped = [line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()]
+ranks = network.exchange(
+    {
+        "pid": os.getpid(),
+        "parent": os.getppid(),
+        "witness": witness._process.pid,
+        "files": [name for name in mapped if name.startswith("/dev/shm/") or "/ompi." in name],
+        "eligible": binding.seat.eligible,
+        "arguments": sys.argv[2:],
+    }
+)
+if network.rank == 0:
+    (folder / "draft").write_text(json.dumps(ranks))
+    (folder / "draft").rename(folder / f"job{job}.json")
+network.exchange(None)
+
+
+def end(code, word):
+    if network.rank == 0:
+        report_outcome(word)
+    assert network.close(30)
+    witness.close()
+    sys.exit(code)
+
+
+match sys.argv[2 + job].split(":"):
+    case ["exit", code, word]:
+        end(int(code), word)
+    case ["wait"]:
+        while not signals:
+            time.sleep(0.01)
+        time.sleep(0.5)  # Longer than Open MPI's grace after SIGTERM.
+        (folder / f"committed{network.rank}").touch()
+        end(75, "stopped")
+    case ["lose"] if network.rank == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    case ["freeze"] if network.rank == 1:
+        os.kill(os.getpid(), signal.SIGSTOP)
+    case ["freeze"] if network.rank == 0:
+        print("closed:", network.close(0.3))
+        report_outcome("silent")
+        print("rank 1 is silent", file=sys.stderr)
+        network.abort(75)
+while True:
+    network.receive()
+    time.sleep(0.01)

@@ -1,0 +1,107 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from host.waiting import alive, until
+
+from smpdc_mpi.flows.errors import Refused
+from smpdc_mpi.host import launcher
+
+BATCH = {"SLURM_JOB_ID": "7", "SLURM_PROCID": "0", "SLURM_NTASKS": "8"}
+STEP = BATCH | {"SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "8", "SLURM_PROCID": "5"}
+HYDRA = {"PMI_RANK": "1", "PMI_SIZE": "3", "PMI_FD": "9", "HYDI_CONTROL_FD": "7"}
+OPEN_MPI = {"OMPI_COMM_WORLD_RANK": "2", "OMPI_COMM_WORLD_SIZE": "4", "PMIX_RANK": "2"}
+
+
+@pytest.fixture
+def environment(monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    return os.environ
+
+
+@pytest.mark.parametrize(
+    ("variables", "view"),
+    [
+        ({}, None),
+        (BATCH, None),
+        (STEP | {"SLURM_STEP_ID": "4294967290"}, None),
+        (STEP | {"SLURM_PTY_PORT": "40000"}, None),
+        ({"PMI_RANK": "", "PMI_SIZE": "x"}, None),
+        (STEP, (5, 8)),
+        (HYDRA, (1, 3)),
+        (OPEN_MPI, (2, 4)),
+        (STEP | HYDRA, (1, 3)),
+        (STEP | OPEN_MPI, (2, 4)),
+    ],
+)
+def test_the_innermost_launcher_names_the_rank(environment, variables, view):
+    environment.update(variables)
+    assert launcher.launcher_view() == view
+
+
+@pytest.mark.parametrize("variables", [STEP, HYDRA, OPEN_MPI])
+def test_copies_that_each_are_a_job_of_one_are_refused(environment, variables):
+    environment.update(variables)
+    _, copies = launcher.launcher_view()
+    launcher.check_world(copies)
+    with pytest.raises(Refused, match=f"smpdc launch -n {copies}"):
+        launcher.check_world(1)
+
+
+def test_a_child_hears_nothing_of_the_launcher(environment):
+    environment.update(STEP | HYDRA | OPEN_MPI, HOME="/home", SMPDC_OUTCOME_FILE="outcome")
+    kept = set(launcher.child_environment()) - {"PYTEST_CURRENT_TEST"}
+    assert kept == {"HOME", "SLURM_JOB_ID", "SLURM_NTASKS"}
+
+
+def test_a_process_can_die_with_its_parent():
+    child = (
+        "import os, time; from smpdc_mpi.host.launcher import die_with_parent;"
+        "die_with_parent(); print(os.getpid(), flush=True); time.sleep(100)"
+    )
+    shell = ["sh", "-c", '"$0" -c "$1"; true', sys.executable, child]
+    with subprocess.Popen(shell, stdout=subprocess.PIPE) as parent:
+        pid = int(parent.stdout.readline())
+        assert alive(pid)
+        parent.kill()
+        until(lambda: not alive(pid))
+
+
+@pytest.mark.parametrize(
+    ("variables", "listing", "end"),
+    [
+        ({}, "7 1800000000", None),
+        (BATCH | {"SLURM_JOB_END_TIME": "1700000000"}, "7 1800000000", 1_700_000_000),
+        (BATCH, "8 1900000000\n7 1800000000", 1_800_000_000),
+        (BATCH, "7 NONE", None),
+        (BATCH, None, None),
+    ],
+)
+def test_the_end_time_comes_from_slurm(environment, tmp_path, variables, listing, end):
+    environment.update(variables, PATH=str(tmp_path))
+    if listing:
+        squeue = tmp_path / "squeue"
+        squeue.write_text(f'#!/bin/sh\n[ "$SLURM_TIME_FORMAT" = %s ] && echo "{listing}"\n')
+        squeue.chmod(0o755)
+    assert launcher.scheduler_end_time() == end
+
+
+@pytest.mark.parametrize(
+    ("steps", "variables", "threads"),
+    [
+        ("limit(1); import numpy", {}, "1"),
+        ("import numpy; limit(1)", {}, "1"),
+        ("limit(1); import numpy; limit(3)", {}, "3"),
+        ("import numpy; limit(3)", {"OMP_NUM_THREADS": "1"}, "1"),
+        ("import numpy; limit(3)", {"OPENBLAS_NUM_THREADS": "1"}, "1"),
+    ],
+)
+def test_blas_threads_follow_the_cpus_unless_the_user_chose(steps, variables, threads):
+    code = (
+        f"from smpdc_mpi.host.launcher import limit_threads as limit; {steps};"
+        "import threadpoolctl; print(threadpoolctl.threadpool_info()[0]['num_threads'])"
+    )
+    clean = {name: value for name, value in os.environ.items() if "_THREADS" not in name}
+    told = subprocess.check_output([sys.executable, "-c", code], env=clean | variables, text=True)
+    assert told.strip() == threads
