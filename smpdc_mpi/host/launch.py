@@ -52,6 +52,7 @@ class _Job:
         self._say = say
         self._process: subprocess.Popen[bytes] | None = None
         self._asked_to_stop_at = inf
+        self._killed = False
         # Hydra would only pass SIGTERM on, and its proxies kill the ranks when it is gone.
         # Open MPI kills them after SIGTERM, and needs that chance to remove its files.
         self._kill_signal = signal.SIGTERM if self._mpiexec.is_open_mpi else signal.SIGKILL
@@ -87,19 +88,25 @@ class _Job:
                     Path(tempfile.gettempdir(), f"ompi.{process.pid}"), ignore_errors=True
                 )
         # Ranks that were still starting up died of the signal. That, too, is a stop.
-        return Exit.STOPPED if self.stopping and code not in Exit else code
+        return Exit.STOPPED if self._killed or (self.stopping and code not in Exit) else code
 
     def stop(self, received: int) -> None:
         """Ask the ranks to commit and exit. A second Ctrl-C does not wait for them."""
-        now = time.monotonic()
-        insisting = received == signal.SIGINT and now > self._asked_to_stop_at + 1
-        first = not self.stopping
-        self._asked_to_stop_at = min(now, self._asked_to_stop_at)
-        if self._process and (first or insisting):
+        if not self.stopping:
+            self._asked_to_stop_at = time.monotonic()
             # Only SIGUSR1 is passed on by every launcher with no SIGKILL behind it.
-            self._process.send_signal(self._kill_signal if insisting else signal.SIGUSR1)
-        if first and received == signal.SIGINT:
-            self._say("Stopping after one more commit. Press Ctrl-C again to stop at once.")
+            self._signal(signal.SIGUSR1)
+            if received == signal.SIGINT:
+                self._say("Stopping after one more commit. Press Ctrl-C again to stop at once.")
+        # One key press can come twice: from the terminal, and from a wrapper that passes it on.
+        elif received == signal.SIGINT and time.monotonic() > self._asked_to_stop_at + 1:
+            if not self._killed:
+                self._signal(self._kill_signal)
+            self._killed = True
+
+    def _signal(self, number: int) -> None:
+        if self._process:
+            self._process.send_signal(number)
 
 
 @contextmanager

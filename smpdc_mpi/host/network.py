@@ -15,6 +15,7 @@ import struct
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from math import inf
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -24,7 +25,7 @@ from smpdc_mpi.host.launcher import hand_over_output
 from smpdc_mpi.host.library import load_mpi
 
 if TYPE_CHECKING:
-    from mpi4py.MPI import Comm, Request
+    from mpi4py.MPI import Comm, Prequest, Request, Status
 
 type Message = tuple[int, bytes | memoryview, bytes | memoryview | None]
 
@@ -33,8 +34,8 @@ type Message = tuple[int, bytes | memoryview, bytes | memoryview | None]
 SMALL_BYTES = 2048
 # Before MPI 4, a count is a C int.
 PIECE_BYTES = 1 << 30
-# The size of a sender's pool in Open MPI. MPICH is asked for as many, in place of its 64.
-_POOL_BUFFERS = 512
+# A sender's pool has 512 buffers in Open MPI. MPICH is asked for this many, in place of its 64.
+_POOL_BUFFERS = 256
 
 # A tag up to SMALL_BYTES is the length of a frame that comes alone. The others:
 _PAIR, _NOTICE, _RECEIPT = range(SMALL_BYTES + 1, SMALL_BYTES + 4)
@@ -49,14 +50,15 @@ class MpiNetwork:
         mpi = self._mpi = load_mpi()
         self._started_mpi = not mpi.Is_initialized()
         if self._started_mpi:
-            os.environ.setdefault("MPIR_CVAR_CH4_SHM_POSIX_IQUEUE_NUM_CELLS", str(_POOL_BUFFERS))
+            _enlarge_pool()
             mpi.Init_thread(mpi.THREAD_FUNNELED)
         self.rank: int = mpi.COMM_WORLD.rank
         self.size: int = mpi.COMM_WORLD.size
 
         # Twice its credit, and the receipts, can be on the way to a peer.
         host = mpi.COMM_WORLD.Split_type(mpi.COMM_TYPE_SHARED)
-        self._full_credit: int = max(2, min(16, _POOL_BUFFERS // (2 * host.size) - 2))
+        self._full_credit: int = max(4, min(16, _POOL_BUFFERS // (2 * host.size) - 2))
+        on_one_host = host.size == self.size
         host.Free()
 
         self._small, duplicated = mpi.COMM_WORLD.Idup()
@@ -67,7 +69,11 @@ class MpiNetwork:
         # Slicing an mmap makes bytes in one step.
         self._landing = mmap.mmap(-1, SMALL_BYTES, flags=mmap.MAP_PRIVATE)
         self._status = mpi.Status()
-        self._posted = self._small.Recv_init(self._landing, mpi.ANY_SOURCE, mpi.ANY_TAG)
+        self._posted: Prequest | _Probing = (
+            self._small.Recv_init(self._landing)
+            if on_one_host
+            else _Probing(self._small, self._landing)
+        )
         self._posted.Start()
 
         self._credit = [0] * self.size
@@ -154,9 +160,10 @@ class MpiNetwork:
             and drain_until(lambda: not self._arriving)
         ):
             return False
-        self._posted.Cancel()
-        self._posted.Wait()
-        self._posted.Free()
+        if not isinstance(self._posted, _Probing):
+            self._posted.Cancel()
+            self._posted.Wait()
+            self._posted.Free()
         self._small.Free()
         self._large.Free()
         if self._started_mpi:
@@ -262,6 +269,35 @@ class MpiNetwork:
     def _allocate(self, size_bytes: int) -> memoryview:
         # Unlike a bytearray, this is not cleared first.
         return memoryview(self._mpi.buffer.allocate(size_bytes))
+
+
+class _Probing:
+    """Stands in for the posted receive when a job spans hosts, at a microsecond more a message.
+
+    Over UCX, MPICH 5.0 never completes a receive from any source whose message came before it.
+    """
+
+    def __init__(self, comm: "Comm", landing: mmap.mmap) -> None:
+        self._probe = comm.Improbe
+        self._landing = landing
+
+    def Start(self) -> None:
+        pass
+
+    def Test(self, status: "Status") -> bool:
+        # A probe looks first and then fetches from the network, so it takes two to see the news.
+        if message := self._probe(status=status) or self._probe(status=status):
+            message.Recv(self._landing)
+            return True
+        return False
+
+
+def _enlarge_pool() -> None:
+    # It costs 4 MB a rank, which the 64 MB that a container has by default cannot spare.
+    with suppress(OSError):
+        room = os.statvfs("/dev/shm")
+        if room.f_blocks * room.f_frsize >= 1 << 30:
+            os.environ.setdefault("MPIR_CVAR_CH4_SHM_POSIX_IQUEUE_NUM_CELLS", str(_POOL_BUFFERS))
 
 
 def _pieces(body: bytes | memoryview | None) -> list[memoryview]:

@@ -67,7 +67,10 @@ def run_python(code, *arguments, **variables):
     return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
 
 
-def test_the_tests_that_need_several_ranks_pass(start):
+@pytest.mark.parametrize("hosts", [1, 2])
+def test_the_tests_that_need_several_ranks_pass(start, monkeypatch, hosts):
+    # MPICH then takes the ranks for those of several hosts, and goes through its network layer.
+    monkeypatch.setenv("MPIR_CVAR_NUM_CLIQUES", str(hosts))
     folder = Path(__file__).parents[1] / "mpi"
     pytest_with_mpi = ("-m", "pytest", "--with-mpi", "-q", "-p", "no:cacheprovider", folder)
     code, output = finish(start(ranks=3, program=pytest_with_mpi))
