@@ -66,6 +66,16 @@ def check_world(size: int) -> None:
         )
 
 
+def check_library(version: str) -> None:
+    """Refuse, ahead of MPI's start, the one mismatch that would abort in the middle of it."""
+    copies = os.environ.get("OMPI_COMM_WORLD_SIZE")
+    if copies and version.startswith("MPICH") and "pmix" not in version.lower():
+        raise Refused(
+            "This job was started by Open MPI's mpirun, but mpi4py loads MPICH.\n"
+            f"Use `smpdc launch -n {copies} ...`, which finds the right launcher."
+        )
+
+
 def child_environment() -> dict[str, str]:
     """This process's environment, without whatever would make a child take itself for a rank."""
     return {

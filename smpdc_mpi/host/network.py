@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import msgspec
 
-from smpdc_mpi.host.launcher import hand_over_output
+from smpdc_mpi.host.launcher import check_library, hand_over_output
 from smpdc_mpi.host.library import load_mpi
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ class MpiNetwork:
         mpi = self._mpi = load_mpi()
         self._started_mpi = not mpi.Is_initialized()
         if self._started_mpi:
+            check_library(mpi.Get_library_version())
             _enlarge_pool()
             mpi.Init_thread(mpi.THREAD_FUNNELED)
         self.rank: int = mpi.COMM_WORLD.rank
@@ -314,5 +315,5 @@ def _sleep_until(done: Callable[[], bool], deadline: float = inf) -> bool:
         if time.monotonic() >= deadline:
             return False
         time.sleep(pause_s)
-        pause_s = min(pause_s * 1.1, 2e-3)
+        pause_s = min(pause_s * 1.1, 5e-3)
     return True

@@ -49,6 +49,15 @@ def test_copies_that_each_are_a_job_of_one_are_refused(environment, variables):
         launcher.check_world(1)
 
 
+def test_mpich_under_open_mpis_launcher_is_refused_unless_it_speaks_pmix(environment):
+    launcher.check_library("MPICH Version: 5.0.2")
+    environment.update(OPEN_MPI)
+    launcher.check_library("Open MPI v5.0.11")
+    launcher.check_library("MPICH Version: 5.0.2\nMPICH configure: --with-pmix=/usr")
+    with pytest.raises(Refused, match="smpdc launch -n 4"):
+        launcher.check_library("MPICH Version: 5.0.2")
+
+
 def test_a_child_hears_nothing_of_the_launcher(environment):
     environment.update(STEP | HYDRA | OPEN_MPI, HOME="/home", SMPDC_OUTCOME_FILE="outcome")
     kept = set(launcher.child_environment()) - {"PYTEST_CURRENT_TEST"}
