@@ -1,0 +1,73 @@
+"""Durable flows on MPI: kill the job, run it again, get the same answer.
+
+import smpdc_mpi as smp
+"""
+
+import os
+from types import ModuleType
+
+from smpdc_mpi.flows.actions import after, args, feed, when_idle
+from smpdc_mpi.flows.chance import rng
+from smpdc_mpi.flows.effects import effect, publish
+from smpdc_mpi.flows.errors import Damaged
+from smpdc_mpi.flows.flow import Flow
+from smpdc_mpi.flows.guards import when
+from smpdc_mpi.flows.inputs import input
+from smpdc_mpi.flows.resource import Fenced, Ticket, fence, once
+from smpdc_mpi.flows.sources import Source, files
+from smpdc_mpi.flows.targets import Target, emit
+from smpdc_mpi.flows.tasks import Failure, submit
+from smpdc_mpi.flows.text import lines
+from smpdc_mpi.flows.values import Pickled
+from smpdc_mpi.host.disk import RealDisk
+from smpdc_mpi.store.run import Run
+
+__all__ = [
+    "Damaged",
+    "Failure",
+    "Fenced",
+    "Flow",
+    "Pickled",
+    "Run",
+    "Source",
+    "Target",
+    "Ticket",
+    "after",
+    "args",
+    "effect",
+    "emit",
+    "feed",
+    "fence",
+    "files",
+    "input",
+    "lines",
+    "once",
+    "open",
+    "publish",
+    "rng",
+    "simulate",
+    "submit",
+    "when",
+    "when_idle",
+]
+
+
+def open(directory: str | os.PathLike[str]) -> Run:
+    """A read-only view of a run's newest commit, also while its job runs. Needs no MPI."""
+    return Run(RealDisk(directory))
+
+
+def simulate(
+    program: ModuleType | str | os.PathLike[str],
+    *args: object,
+    ranks: int = 3,
+    seed: int = 0,
+    faults: bool = True,
+) -> Run:
+    """Run a program in this process, on a simulated cluster with kills, delays and moves.
+
+    `args` go to `start`. One seed gives one history. Raises if the run fails.
+    """
+    from smpdc_mpi.sim.simulation import simulate
+
+    return simulate(program, args, ranks, seed, faults)

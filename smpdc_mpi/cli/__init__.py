@@ -1,1 +1,89 @@
 """The commands, and what they print."""
+
+import importlib
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+import click
+
+from smpdc_mpi.flows.errors import Exit, Halt
+from smpdc_mpi.host.launcher import launcher_view
+
+# Each command's module is imported only when it is wanted: a job should start quickly.
+_MODULES = {
+    "run": "run",
+    "status": "status",
+    "results": "results",
+    "verify": "verify",
+    "send": "send",
+    "stop": "steer",
+    "pause": "steer",
+    "resume": "steer",
+    "topology": "topology",
+    "launch": "launch",
+}
+
+
+# A launcher may kill all copies as soon as one has failed.
+_SPEAKER_FIRST_S = 0.5
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+
+@click.group(
+    cls=_Commands,
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="smpdc-mpi")
+@click.pass_context
+def smpdc(context: click.Context) -> None:
+    """Durable flows on MPI: kill the job, run it again, get the same answer.
+
+    Without a command, runs a demo. Put `mpirun -np N` in front for more than one rank.
+    """
+    if context.invoked_subcommand is None:
+        from smpdc_mpi.cli.run import demo
+
+        demo()
+
+
+def main() -> None:
+    view = launcher_view()
+    speaks = view is None or view[0] == 0  # Every copy makes the same mistake; one says so.
+    try:
+        sys.exit(smpdc.main(prog_name="smpdc", standalone_mode=False))
+    except click.ClickException as error:
+        _fail(error.exit_code, speaks, error.show)
+    except Halt as halt:
+        text = str(halt)
+        _fail(halt.code, speaks, lambda: click.echo(text, err=True))
+    except click.Abort:
+        sys.exit(130)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        click.echo(f"{where}{error.strerror}. Nothing stored was changed.", err=True)
+        sys.exit(Exit.STORAGE)
+
+
+def _fail(code: int, speaks: bool, say: Callable[[], None]) -> NoReturn:
+    if speaks:
+        say()
+    else:
+        time.sleep(_SPEAKER_FIRST_S)
+    sys.exit(code)

@@ -211,6 +211,14 @@ def copies(loaded: Loaded) -> Callable[[], Loaded]:
     return copy
 
 
+def revive(name: str, program: str, code: dict[str, ModuleCode]) -> Loaded:
+    """In another process: import the very code that a job loaded, whatever the files say by now."""
+    sys.meta_path.insert(0, _CopyFinder(code))
+    module = importlib.import_module(program)
+    modules = {other: sys.modules[other] for other in code if other in sys.modules}
+    return Loaded(name, module, modules, code)
+
+
 def _import_on_first_use(name: str, finder: "_CopyFinder") -> None:
     """Give a copy its own instance of a module that only a function imports."""
     spec = finder.find_spec(name) or ModuleSpec(name, None, is_package=True)

@@ -1,0 +1,3 @@
+from smpdc_mpi.cli import main
+
+main()

@@ -1,0 +1,109 @@
+"""What a job shows on standard error: whole lines, and a bar only if a person is watching."""
+
+import sys
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from smpdc_mpi.core.counts import Work
+from smpdc_mpi.flows.errors import Exit
+from smpdc_mpi.host.terminal import watching_terminal
+from smpdc_mpi.runtime.conductor import Progress
+from smpdc_mpi.runtime.ending import Ended
+from smpdc_mpi.store.run import Run
+
+if TYPE_CHECKING:
+    import rich.progress
+
+_FIRST_LINE_S = 1.0
+_LINES_APART_S = 60.0
+_FIRST_BAR_S = 0.3
+_BARS_APART_S = 0.2
+
+
+class Display:
+    def __init__(self, quiet: bool, hint: str = "") -> None:
+        self._quiet = quiet
+        self._hint = hint
+        self._columns = watching_terminal()
+        self._began_s = time.monotonic()
+        self._before: Work | None = None
+        self._next_s = 0.0
+        self._bar: rich.progress.Progress | None = None
+
+    def log(self, rank: int, line: str) -> None:
+        if not self._quiet:
+            print(f"[rank {rank}] {line}", file=sys.stderr)
+
+    def progress(self, progress: Progress) -> None:
+        now_s = time.monotonic()
+        if self._before is None:
+            self._before, self._began_s = progress.before, now_s
+            self._next_s = now_s + (_FIRST_BAR_S if self._columns else _FIRST_LINE_S)
+            if self._hint:
+                self.log(0, self._hint)
+        if self._quiet or now_s < self._next_s:
+            return
+        elapsed_s = now_s - self._began_s
+        text = describe(progress, self._before, elapsed_s)
+        if self._columns:
+            self._next_s = now_s + _BARS_APART_S
+            self._draw(progress, text)
+        else:
+            self._next_s = now_s + min(elapsed_s, _LINES_APART_S)
+            self.log(0, text)
+
+    def _draw(self, progress: Progress, text: str) -> None:
+        if self._bar is None:
+            from rich.console import Console
+            from rich.progress import BarColumn, TextColumn
+            from rich.progress import Progress as Bar
+
+            console = Console(stderr=True, force_terminal=True, width=self._columns)
+            self._bar = Bar(
+                BarColumn(16),
+                TextColumn("{task.description}", markup=False),
+                console=console,
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=sys.stdout.isatty(),
+            )
+            self._bar.add_task("", total=None)
+            self._bar.start()
+            console.show_cursor()  # A kill would leave it hidden.
+        done = _done(progress.life, progress)
+        total = done + progress.left if progress.left else None
+        task = self._bar.tasks[0]
+        task.total, task.completed, task.description = total, done, text
+        self._bar.refresh()
+
+    def conclude(self, ended: Ended, run: Callable[[], Run]) -> None:
+        if self._bar:
+            self._bar.stop()
+        if ended.text:
+            print(ended.text, file=sys.stderr if ended.code else sys.stdout)
+        elif ended.code == Exit.FINISHED and self._before is not None and not self._quiet:
+            took_s = time.monotonic() - self._began_s
+            handled = sum(work.handled for work in run().job.work.values())
+            rate = handled / took_s
+            self.log(0, f"Finished: {handled:,} handled in {took_s:.1f} s, {rate:,.0f} a second.")
+
+
+def _done(work: Work, progress: Progress) -> int:
+    """Tasks if there are any, since an item then mostly just submits one. Otherwise items."""
+    return work.tasks if progress.life.tasks or progress.stock.tasks else work.items
+
+
+def describe(progress: Progress, before: Work, elapsed_s: float) -> str:
+    life, parts = progress.life, []
+    if progress.left:
+        done = _done(life, progress)
+        unit = "tasks" if life.tasks or progress.stock.tasks else "items"
+        parts.append(f"{done:,} of {done + progress.left:,} {unit}")
+        if recent := done - _done(before, progress):
+            parts.append(f"{timedelta(seconds=round(progress.left * elapsed_s / recent))} left")
+    parts.append(f"{life.handled:,} handled ({(life.handled - before.handled) / elapsed_s:,.0f}/s)")
+    if progress.stock.failed:
+        parts.append(f"{progress.stock.failed:,} failed")
+    return ", ".join([*parts, f"commit {progress.commit}"])

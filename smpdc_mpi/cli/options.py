@@ -1,0 +1,40 @@
+"""Parameter types that several commands share."""
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+_SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([KMGT])i?)?B?", re.IGNORECASE)
+_LEAST_MEMORY_BYTES = 1 << 16
+
+directory = click.argument("directory", metavar="DIR", type=click.Path(path_type=Path))
+
+
+class Seconds(click.ParamType[float]):
+    name = "seconds"
+
+    def __init__(self, zero_is_fine: bool = False) -> None:
+        self._zero_is_fine = zero_is_fine
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        seconds = click.FLOAT.convert(value, param, ctx)
+        if math.isnan(seconds) or seconds < 0 or (seconds == 0 and not self._zero_is_fine):
+            self.fail(f"{value} is not a positive number of seconds.", param, ctx)
+        return seconds
+
+
+class Size(click.ParamType[int]):
+    name = "size"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        if not (found := _SIZE.fullmatch(str(value))):
+            self.fail(f"{value} is not a size. Write it like 512M or 2G.", param, ctx)
+        size_bytes = int(float(found[1]) * 1024 ** " KMGT".index((found[2] or " ").upper()))
+        if size_bytes < _LEAST_MEMORY_BYTES:
+            self.fail(f"{value} is less than 64K. Write it like 512M or 2G.", param, ctx)
+        return size_bytes

@@ -1,0 +1,108 @@
+"""`smpdc run`, and the demo."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from smpdc_mpi.cli.options import Seconds, Size
+from smpdc_mpi.runtime.options import Options
+
+if TYPE_CHECKING:
+    from smpdc_mpi.host.clock import Wait
+
+_DEMO_HINT = (
+    "Kill this job at any moment (Ctrl-C, or kill -9), and type the same line with any -np: "
+    "it goes on from the last commit."
+)
+
+
+@click.command()
+@click.argument("program")
+@click.argument("arguments", metavar="[-- ARGS]", nargs=-1)
+@click.option(
+    "--dir",
+    "directory",
+    type=click.Path(path_type=Path),
+    help="The run directory.  [default: <program name>.run]",
+)
+@click.option("--fresh", is_flag=True, help="Start over, unless this very job was interrupted.")
+@click.option("--accept-changes", is_flag=True, help="Go on although the code has changed.")
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**63 - 1),
+    default=0,
+    metavar="N",
+    help="For smp.rng().  [default: 0]",
+)
+@click.option(
+    "--commit-interval",
+    "commit_interval_s",
+    type=Seconds(zero_is_fine=True),
+    help="Time between commits.  [default: adaptive]",
+)
+@click.option(
+    "--deadline",
+    "deadline_s",
+    type=Seconds(),
+    help="Commit and exit 75 within this time.  [default: the scheduler's end time]",
+)
+@click.option(
+    "--workers-per-master",
+    type=click.IntRange(min=1),
+    default=Options.workers_per_master,
+    metavar="W",
+    show_default=True,
+    help="One rank in W + 1 also gathers commits.",
+)
+@click.option(
+    "--lease-ttl",
+    "lease_ttl_s",
+    type=Seconds(),
+    default=Options.lease_ttl_s,
+    show_default=True,
+    help="A rank that is silent for this long ends the job.",
+)
+@click.option(
+    "--memory",
+    "memory_bytes",
+    type=Size(),
+    default="512M",
+    show_default=True,
+    help="A rank's budget for waiting messages. The rest wait on disk.",
+)
+@click.option(
+    "--wait",
+    type=click.Choice(["busy", "block", "hybrid"]),
+    default="hybrid",
+    show_default=True,
+    help="Whether an idle rank spins, sleeps, or spins briefly and then sleeps.",
+)
+@click.option("--quiet", is_flag=True, help="Print only errors and the program's own output.")
+def run(
+    program: str,
+    arguments: tuple[str, ...],
+    directory: Path | None,
+    wait: "Wait",
+    deadline_s: float | None,
+    quiet: bool,
+    **options: Any,
+) -> None:
+    """Start or resume PROGRAM, a file or a module name.
+
+    ARGS go to its `start`, converted by the annotations. Keyword-only parameters are --flags.
+    """
+    from smpdc_mpi.cli.display import Display
+    from smpdc_mpi.host.job import Order, run_job
+
+    order = Order(program, arguments, directory, Options(**options), wait, deadline_s)
+    sys.exit(run_job(order, Display(quiet)))
+
+
+def demo() -> None:
+    from smpdc_mpi.cli.display import Display
+    from smpdc_mpi.host.job import Order, run_job
+
+    order = Order("smpdc_mpi.demo", [], None, Options(fresh=True))
+    sys.exit(run_job(order, Display(quiet=False, hint=_DEMO_HINT)))

@@ -1,0 +1,95 @@
+"""`smpdc send`."""
+
+import ast
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import click
+
+from smpdc_mpi.cli import options
+from smpdc_mpi.core.records import Origin, Shape
+from smpdc_mpi.flows import rows, values
+from smpdc_mpi.flows.errors import BadValue, Refused
+from smpdc_mpi.flows.keys import Key, address_of, plain_key
+from smpdc_mpi.flows.spec import BUILT_IN, label
+from smpdc_mpi.host.clock import RealClock
+from smpdc_mpi.host.disk import RealDisk
+from smpdc_mpi.host.status import status_of
+from smpdc_mpi.runtime.accounts import counted
+from smpdc_mpi.store import inbox
+
+_FIRST_COMMIT_S = 10.0
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@options.directory
+@click.argument("flow", metavar="X[:KEY]")
+@click.argument("handler")
+@click.argument("arguments", metavar="[ARGS]", nargs=-1)
+def send(directory: Path, flow: str, handler: str, arguments: tuple[str, ...]) -> None:
+    """Add one message, durably, to a live or ended run.
+
+    The next `run` of an ended run handles it. KEY and ARGS are Python literals, or else text.
+    """
+    disk = RealDisk(directory)
+    origin, running = _owner(disk)
+    shape, key = find_flow(origin, flow)
+    _check_call(shape, handler, len(arguments))
+    try:
+        frozen = values.encode((shape.name, key, handler, [literal(each) for each in arguments]))
+    except BadValue as error:
+        raise Refused(f"An argument cannot be sent: {error}") from None
+    inbox.append(disk, RealClock().nonce(), origin.run, values.pack_rows([rows.SENT, None, frozen]))
+    who = "The running job will take it in." if running else "The next `run` handles it."
+    click.echo(f"Stored a message for {label(shape.name, address_of(key))}. {who}", err=True)
+
+
+def literal(text: str) -> Any:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return text
+
+
+def find_class(origin: Origin, name: str) -> Shape:
+    shapes = {s.name: s for s in origin.schema.classes if not s.name.startswith(BUILT_IN)}
+    if name not in shapes:
+        raise Refused(f"The run has no flow class {name}. It has: {', '.join(shapes) or 'none'}.")
+    return shapes[name]
+
+
+def find_flow(origin: Origin, spelled: str) -> tuple[Shape, Key]:
+    """From `X` or `X:KEY`."""
+    name, colon, key = spelled.partition(":")
+    try:
+        return find_class(origin, name), plain_key(literal(key)) if colon else None
+    except TypeError as error:
+        raise Refused(f"{error} For text, put it in quotes: \"{name}:'{key}'\".") from None
+
+
+def _owner(disk: RealDisk) -> tuple[Origin, bool]:
+    """A message to a run whose `start` may yet be thrown away would be thrown away with it."""
+    give_up_s = time.monotonic() + _FIRST_COMMIT_S
+    while (status := status_of(disk)).head.starts_afresh:
+        if status.state != "running" and status.head.owner:
+            break
+        if status.state != "running" or time.monotonic() > give_up_s:
+            raise Refused(f"{disk.label} has not committed its `start` yet. Send it after that.")
+        time.sleep(0.05)
+    return status.origin, status.state == "running"
+
+
+def _check_call(shape: Shape, handler: str, count: int) -> None:
+    if handler not in shape.arities:
+        known = ", ".join(shape.arities) or "none"
+        raise Refused(f"{shape.name} has no handler {handler}. Its handlers are: {known}.")
+    least, most = shape.arities[handler]
+    if most is not None and least > most:
+        raise Refused(f"{shape.name}.{handler} needs keyword arguments, which `send` cannot give.")
+    if count < least or (most is not None and count > most):
+        span = "" if least == most else "at least " if most is None else f"{least} to "
+        takes = span + counted(least if most is None else most, "argument")
+        raise Refused(f"{shape.name}.{handler} takes {takes}, not {count}.")

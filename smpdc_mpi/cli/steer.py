@@ -1,0 +1,67 @@
+"""The commands that steer a live job from another shell."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from smpdc_mpi.cli import options
+from smpdc_mpi.flows.errors import Refused
+from smpdc_mpi.host.clock import RealClock
+from smpdc_mpi.host.disk import RealDisk
+from smpdc_mpi.host.status import status_of
+from smpdc_mpi.store import requests
+from smpdc_mpi.store.requests import Request
+
+# NFS can hide a new file from the job for a minute.
+_PATIENCE_S = 75.0
+_POLL_S = 0.05
+
+
+@click.command()
+@options.directory
+def stop(directory: Path) -> None:
+    """Have a live job commit and exit 75."""
+    steer(directory, "stop")
+
+
+@click.command()
+@options.directory
+def pause(directory: Path) -> None:
+    """Have a live job run nothing new until `resume`."""
+    steer(directory, "pause")
+
+
+@click.command()
+@options.directory
+def resume(directory: Path) -> None:
+    """Let a paused job go on."""
+    steer(directory, "resume")
+
+
+def steer(directory: Path, verb: str, *arguments: Any) -> None:
+    disk = RealDisk(directory)
+    status = status_of(disk)
+    if status.state != "running":
+        raise Refused(f"No job took the request: {directory} is {status.state}.")
+    job, request = status.head.job, Request(RealClock().nonce(), verb, list(arguments))
+    requests.ask(disk, job, request)
+    give_up_s = time.monotonic() + _PATIENCE_S
+    try:
+        while True:
+            now = status_of(disk)
+            if answer := requests.collect(disk, request.id):
+                break
+            gone = now.state != "running" or now.head.job != job
+            if (gone or time.monotonic() > give_up_s) and requests.withdraw(disk, job, request.id):
+                why = "the job has ended" if gone else "the job does not answer"
+                raise Refused(f"No job took the request: {why}. See `smpdc status {directory}`.")
+            if gone:
+                raise Refused(f"The job ended before it answered. See `smpdc status {directory}`.")
+            time.sleep(_POLL_S)
+    finally:
+        requests.withdraw(disk, job, request.id)
+    if not answer.done:
+        raise Refused(answer.text)
+    click.echo(answer.text)

@@ -1,0 +1,21 @@
+"""`smpdc verify`."""
+
+from pathlib import Path
+
+import click
+
+from smpdc_mpi.cli import options
+from smpdc_mpi.host.disk import RealDisk
+from smpdc_mpi.runtime.accounts import counted
+from smpdc_mpi.store import verification
+
+
+@click.command()
+@options.directory
+def verify(directory: Path) -> None:
+    """Check the hash chain and every object. Exits 70 on damage."""
+    found = verification.verify(RealDisk(directory))
+    click.echo(
+        f"{directory} is sound at commit {found.head}: {counted(found.commits, 'commit')} and "
+        f"{counted(found.objects, 'object')} of {found.size_bytes:,} bytes match their hashes."
+    )

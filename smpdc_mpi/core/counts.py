@@ -1,0 +1,91 @@
+"""What a run has done, what it still holds, and what has gone wrong."""
+
+from collections.abc import Iterable
+from operator import add
+from typing import Literal, Self
+
+from msgspec import Struct, structs
+
+MAX_TROUBLES = 20
+
+
+class _Tally(Struct):
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*map(add, structs.astuple(self), structs.astuple(other)))
+
+
+class Work(_Tally):
+    """Counts that only rise."""
+
+    messages: int = 0
+    items: int = 0
+    tasks: int = 0
+    effects: int = 0
+    results: int = 0
+    moves: int = 0
+    refused: int = 0
+    """Seals and batches that came under an old token or incarnation."""
+
+    @property
+    def handled(self) -> int:
+        return self.messages + self.items + self.tasks + self.effects
+
+
+class Stock(_Tally):
+    """What one rank or the whole run holds at one moment."""
+
+    flows: int = 0
+    messages: int = 0
+    in_flight: int = 0
+    """Rows sent less rows taken in. Only the sum over a consistent cut means anything."""
+    parts: int = 0
+    tasks: int = 0
+    effects: int = 0
+    timers: int = 0
+    registrations: int = 0
+    blocked: int = 0
+    """Messages whose guard is false."""
+    parked: int = 0
+    """Messages, items and tasks that wait for the next run, because something failed."""
+    failed: int = 0
+    """Flows, items and tasks."""
+
+    @property
+    def to_come(self) -> int:
+        """What will run without anybody's help."""
+        waiting = self.messages + self.in_flight + self.parts + self.tasks + self.effects
+        return waiting + self.timers + (0 if self.failed else self.registrations)
+
+    @property
+    def pending(self) -> int:
+        held_back = self.blocked + self.parked + (self.registrations if self.failed else 0)
+        return self.to_come + held_back
+
+
+class Trouble(Struct, frozen=True):
+    """Everything that is failed or blocked for one cause, with one example."""
+
+    kind: Literal["flow", "item", "task", "effect", "call", "blocked", "running"]
+    cause: str
+    """The same for all of the group: an exception's type and place, or a guard."""
+    example: str
+    detail: str = ""
+    count: int = 1
+
+
+def grouped(troubles: Iterable[Trouble]) -> list[Trouble]:
+    """One entry for each cause, largest first. Past a screenful, the rest of a kind are one."""
+    groups = _merged(troubles)
+    rest = (structs.replace(each, cause="other causes") for each in groups[MAX_TROUBLES:])
+    return groups[:MAX_TROUBLES] + _merged(rest)
+
+
+def _merged(troubles: Iterable[Trouble]) -> list[Trouble]:
+    groups: dict[tuple[str, str], Trouble] = {}
+    for trouble in troubles:
+        key = trouble.kind, trouble.cause
+        first = groups.get(key)
+        groups[key] = (
+            structs.replace(first, count=first.count + trouble.count) if first else trouble
+        )
+    return sorted(groups.values(), key=lambda group: -group.count)

@@ -1,0 +1,178 @@
+"""What ranks say to each other."""
+
+from __future__ import annotations
+
+import msgspec
+from msgspec import Struct
+
+from smpdc_mpi.core.counts import Stock, Trouble, Work
+from smpdc_mpi.core.records import Commit, Decree, Seal, Stored
+
+
+class Message(Struct, array_like=True, tag=True, gc=False, kw_only=True):
+    """Stamped by whoever sends it. Incarnation 0 marks what concerns the job as a whole."""
+
+    incarnation: int = 0
+    epoch: int = 0
+
+
+# Between any two ranks.
+
+
+class Batch(Message, tag="B"):
+    number: int
+    acknowledged: int
+    count: int
+    data: bytes
+    """Empty when the rows travel as the frame's payload."""
+
+
+class Ack(Message, tag="A"):
+    acknowledged: int
+
+
+class Credit(Message):
+    """Whether the sender can keep up with more items from the sources."""
+
+    granted: bool
+
+
+class Hungry(Message):
+    """The sender has no task, and wants some of the next that have to wait."""
+
+
+# A commit. The stamp of a later epoch is what makes a rank seal, so a call is nothing else.
+
+
+class Call(Message):
+    pass
+
+
+class Sealed(Message):
+    seal: Seal
+    cost_s: float
+
+
+class Gathered(Message):
+    """A group's manifest, and the sums that the commit needs."""
+
+    master: int
+    manifest: Stored
+    work: Work
+    stock: Stock
+    troubles: list[Trouble]
+    decree: Decree | None
+    cost_s: float
+
+
+class Committed(Message):
+    commit: Commit
+
+
+class Hurry(Message):
+    """An effect waits for the next commit."""
+
+
+# From and to the first rank.
+
+
+class Probe(Message):
+    pass
+
+
+class Quiet(Message):
+    """The answer to a probe, given once the rank has nothing to do."""
+
+    sent: int
+    taken: int
+    failed: bool
+    timers: bool
+
+
+class Hold(Message):
+    """Run nothing, and answer once every batch is acknowledged."""
+
+
+class Settled(Message):
+    pass
+
+
+class Go(Message):
+    pass
+
+
+class Report(Message):
+    """A rank's uncommitted progress."""
+
+    work: Work
+    stock: Stock
+    items_left: int | None
+
+
+# The job as a whole.
+
+
+class Begin(Message):
+    """Recover from this refence."""
+
+    refence: Commit
+    rollbacks: dict[int, int]
+
+
+class Undo(Message):
+    """A handler of this class has raised, and may have left its flow half changed."""
+
+    failed_in: int
+    cls: int
+    thoroughly: bool
+    text: str
+
+
+class Check(Message):
+    """The run is finished already: verify your share of it."""
+
+    head: Commit
+
+
+class Checked(Message):
+    pass
+
+
+class Alive(Message):
+    pass
+
+
+class Pause(Message):
+    paused: bool
+
+
+class Stop(Message):
+    reason: str
+
+
+class Verdict(Message):
+    """Why the job must end."""
+
+    code: int
+    text: str
+    fatal: bool = False
+    """It comes from a fault, and not from a commit."""
+    silent: bool = False
+
+
+class End(Message):
+    code: int
+
+
+class Bye(Message):
+    pass
+
+
+type AnyMessage = (
+    Batch | Ack | Credit | Hungry | Call | Sealed | Gathered | Committed | Hurry | Probe | Quiet
+    | Hold | Settled | Go | Pause | Report | Begin | Undo | Check | Checked | Alive | Stop | Verdict
+    | End | Bye
+)  # fmt: skip
+
+encode = msgspec.msgpack.Encoder().encode
+decode = msgspec.msgpack.Decoder(AnyMessage).decode

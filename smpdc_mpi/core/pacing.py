@@ -1,0 +1,36 @@
+"""When to call for the next commit."""
+
+_COST_SHARE = 0.03
+_HURRIED_COST_SHARE = 0.25
+_SHORTEST_S = 0.1
+_USUAL_S = 1.0
+_FILES_PER_S = 500
+
+
+class Pacer:
+    """Commits come often while a job is young, then each second, and less often when dear."""
+
+    def __init__(self, now_s: float, files: int, fixed_interval_s: float | None) -> None:
+        self._began_s = now_s
+        self._gentle_s = files / _FILES_PER_S
+        self._fixed_interval_s = fixed_interval_s
+        self._hurried = False
+        self.committed(now_s, 0.0)
+
+    def hurry(self) -> None:
+        self._hurried = True
+
+    def due(self, now_s: float) -> bool:
+        return now_s >= (self._soonest_s if self._hurried else self._next_s)
+
+    def called(self) -> None:
+        self._hurried = False
+
+    def committed(self, now_s: float, cost_s: float) -> None:
+        """`cost_s` is the processor time that the commit took from its slowest rank."""
+        usual_s = min(max((now_s - self._began_s) / 2, _SHORTEST_S), _USUAL_S)
+        adaptive_s = max(usual_s, cost_s / _COST_SHARE, self._gentle_s)
+        fixed_s = self._fixed_interval_s
+        self._next_s = now_s + (adaptive_s if fixed_s is None else fixed_s)
+        hurried_s = max(cost_s / _HURRIED_COST_SHARE, self._gentle_s)
+        self._soonest_s = min(now_s + hurried_s, self._next_s)

@@ -1,0 +1,196 @@
+"""The stored records: a commit names manifests, a manifest holds seals, a seal names blocks.
+
+These types are the on-disk format. `docs/design.md` describes it.
+"""
+
+from typing import Literal, NewType
+
+from msgspec import Struct
+
+from smpdc_mpi.core.counts import Stock, Trouble, Work
+
+FORMAT = 1
+
+Epoch = NewType("Epoch", int)
+"""Counts the commits of one incarnation."""
+Token = NewType("Token", int)
+"""The number of the commit that granted a lease."""
+Generation = NewType("Generation", int)
+"""Tells a flow from the closed ones that had its name."""
+
+type Stamp = tuple[int, int, int, int]
+"""Incarnation, epoch, rank and serial: the fixed order of everything that is logged."""
+type Move = tuple[int, int, int]
+"""Class, slot and the rank that gets it."""
+
+
+class Pack(Struct, frozen=True):
+    """An immutable HDF5 file."""
+
+    format: int
+    incarnation: int
+    sha256: str
+    size_bytes: int
+    start: int
+    """Where its `blocks` dataset begins."""
+
+    @property
+    def name(self) -> str:
+        return f"objects/{self.incarnation}/{self.sha256}.h5"
+
+
+class Block(Struct, frozen=True, array_like=True, gc=False):
+    """Bytes in a pack. It goes by its writer's id for the pack, known before the pack's hash is."""
+
+    pack: str
+    offset: int
+    size_bytes: int
+    checksum: int
+
+
+class Layer(Struct, frozen=True, array_like=True):
+    """One seal's states of one class. Of a slot's layers, the later overrides the earlier."""
+
+    cls: int
+    index: Block
+    slots: bytes
+    """A mask of the slots for which the layer still counts."""
+
+
+class Logged(Struct, frozen=True, array_like=True):
+    """A block of results, trace events or recorded messages."""
+
+    first: Stamp
+    block: Block
+
+
+class Waiting(Struct, frozen=True, array_like=True, gc=False):
+    """A block of rows, of which the first `skip` are done."""
+
+    block: Block
+    skip: int
+
+
+class Pending(Struct, frozen=True):
+    """One rank's unfinished work, in the order in which it must be delivered."""
+
+    waiting: list[Waiting]
+    unacknowledged: dict[int, list[Waiting]]
+    """For each receiver, the last batches cut for it."""
+
+
+class Decree(Struct, frozen=True, omit_defaults=True):
+    """What the first rank decides for a commit."""
+
+    inbox: int = 0
+    moves: list[Move] = []
+
+
+class Seal(Struct, frozen=True):
+    """One rank's side of a consistent cut."""
+
+    rank: int
+    incarnation: int
+    epoch: Epoch
+    token: Token
+    packs: dict[str, Pack]
+    layers: list[Layer]
+    logs: dict[str, list[Logged]]
+    pending: Block | None
+    sent: dict[int, int]
+    """The number of the last batch cut for each rank."""
+    taken: dict[int, int]
+    """The number of the last batch taken in from each rank."""
+    work: Work
+    stock: Stock
+    troubles: list[Trouble]
+    decree: Decree | None = None
+
+
+class Manifest(Struct, frozen=True):
+    seals: list[Seal]
+
+
+class Stored(Struct, frozen=True):
+    """Where a manifest lies."""
+
+    pack: Pack
+    block: Block
+
+
+class Shape(Struct, frozen=True):
+    """A flow class as it is stored. Fields are only ever added at the end."""
+
+    name: str
+    fields: list[str]
+    defaults: list[bytes]
+    placed: bool
+    arities: dict[str, tuple[int, int | None]]
+    """How many positional arguments each handler takes, at least and at most."""
+
+
+class Schema(Struct, frozen=True):
+    """The numbers that stand for classes and handlers. They hold for the life of a run."""
+
+    classes: list[Shape] = []
+    handlers: list[tuple[int, str]] = []
+
+
+class Origin(Struct, frozen=True):
+    """What a run belongs to."""
+
+    run: str
+    first_incarnation: int
+    program: str
+    code: dict[str, str]
+    arguments: dict[str, bytes]
+    spelled: str
+    seed: int
+    inputs: dict[bytes, tuple[str, str]]
+    """Digest and stamp of the files that the program declares as it is imported."""
+    schema: Schema
+
+
+class Commit(Struct, frozen=True, kw_only=True):
+    """One link of the ledger. It is a refence if `refence` is its own number."""
+
+    format: int = FORMAT
+    number: int
+    previous: str
+    hash: str = ""
+    writer: str
+    job: str
+    incarnation: int
+    epoch: Epoch
+    refence: Token
+    previous_refence: tuple[int, str] | None = None
+    floor: int
+    """Every commit from this number on is kept. Below it, only the refences are."""
+    ranks: int
+    masters: int
+    origin: Origin | None = None
+    """In a refence: what its job runs."""
+    owner: int | None
+    """The refence whose origin the manifests belong to; None until a `start` has committed."""
+    state: Literal["open", "failed", "finished"]
+    manifests: list[Stored]
+    moved: list[tuple[int, int, int, Token]] = []
+    """Class, slot, rank and token of the leases granted since the refence."""
+    inbox: int
+    """The last entry of the inbox that has been taken in."""
+    life: Work
+    groups: list[Work]
+    """What this job has done, by master."""
+    recovered: Stock
+    """What this job found waiting."""
+    stock: Stock
+    troubles: list[Trouble]
+
+    @property
+    def is_refence(self) -> bool:
+        return self.refence == self.number
+
+    @property
+    def starts_afresh(self) -> bool:
+        """A refence whose job runs `start`. Until that commits, the manifests are the old run's."""
+        return self.is_refence and self.owner != self.number

@@ -1,0 +1,87 @@
+"""What a program can ask for besides a message: timers, phases, sources and its arguments."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, overload
+
+from smpdc_mpi.flows import rows, values
+from smpdc_mpi.flows.chance import new_identity
+from smpdc_mpi.flows.context import here, refuse_outside
+from smpdc_mpi.flows.errors import BadValue, Unreadable
+from smpdc_mpi.flows.inputs import declare
+from smpdc_mpi.flows.sources import Source, as_source
+from smpdc_mpi.flows.targets import AnyTarget, Target, check_arguments, freeze_call, only_sends
+from smpdc_mpi.flows.values import Reading
+
+
+def args() -> Any:
+    """The arguments of `start`, as attributes: the run's configuration."""
+    if here.scene.arguments is None:
+        raise RuntimeError(
+            "smp.args() is known once the job has started. "
+            "Call it inside a function, not at a module's top level."
+        )
+    return here.scene.arguments
+
+
+def after[*Ts](seconds: float, target: Target[*Ts], *args: *Ts) -> None:
+    """Call `target(*args)` once `seconds` have passed, whether or not the job ran meanwhile."""
+    if not math.isfinite(seconds):
+        raise ValueError(f"smp.after needs a finite number of seconds, not {seconds}.")
+    frozen = freeze_call(target, args)
+    due_s = here.scene.now_s() + float(seconds)
+    here.scene.post(rows.TIMER, due_s, (_identity_for(target), frozen), len(frozen))
+
+
+def when_idle[*Ts](target: Target[*Ts], *args: *Ts) -> None:
+    """Call `target(*args)` once no message, task, effect or source is left anywhere."""
+    frozen = freeze_call(target, args)
+    here.scene.post(rows.IDLE, _identity_for(target), frozen, len(frozen))
+
+
+@overload
+def feed[T](source: Source[T] | Sequence[T], fn: Target[T], batch: None = None) -> None: ...
+@overload
+def feed[T](source: Source[T] | Sequence[T], fn: Target[list[T]], batch: int) -> None: ...
+def feed(source: Any, fn: AnyTarget, batch: int | None = None) -> None:
+    """Call `fn` for each item, or each list of up to `batch` items, spread over the ranks."""
+    if not here.scene.live:
+        refuse_outside()
+    if batch is not None and not (type(batch) is int and batch > 0):
+        raise ValueError(f"smp.feed takes a positive integer for `batch`, not {batch!r}.")
+    check_arguments(fn, 1)
+    source = as_source(source, batch)
+    plan = values.encode((source, fn, batch))
+    for path in source._inputs():
+        declare(path)
+    for part in source.parts():
+        frozen = values.encode(part)
+        argument = (plan, frozen, source.size(part), None, 0, 0, None)
+        here.scene.post(rows.PART, new_identity(), argument, len(plan) + len(frozen))
+
+
+def _identity_for(target: AnyTarget) -> bytes:
+    return b"" if only_sends(target) else new_identity()
+
+
+def _split_source(source: Source[Any]) -> tuple[Any, ...]:
+    if any(vars(base).get("__slots__") for base in type(source).__mro__):
+        raise BadValue(f"The source {type(source).__name__} must keep its attributes, not slots.")
+    return values.name_of(type(source)), source._stored()
+
+
+def _join_source(parts: tuple[Any, ...], reading: Reading) -> Any:
+    name, attributes = parts
+    cls = values.resolve(name, reading)
+    if cls is None:
+        return name
+    if not (isinstance(cls, type) and issubclass(cls, Source)):
+        raise Unreadable(f"Stored data names the source {name}, which is no longer one.")
+    source = cls.__new__(cls)
+    vars(source).update(attributes)
+    return source
+
+
+values.extend("source", Source, _split_source, _join_source)

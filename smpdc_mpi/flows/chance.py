@@ -1,0 +1,76 @@
+"""Random numbers that depend on who draws them, and never on where or when.
+
+Everything that runs has an identity. A flow's is its name and how many flows of that name have
+drawn before it. A task's, item's or call's is its creator's, plus a count of what that one made.
+"""
+
+from __future__ import annotations
+
+from hashlib import blake2b
+from typing import TYPE_CHECKING, Any
+
+from smpdc_mpi.flows.context import here, refuse_outside
+from smpdc_mpi.flows.keys import address_of
+from smpdc_mpi.flows.rows import Rows
+from smpdc_mpi.flows.values import pack_rows
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+# The cells of `_chance`: a plain list, so that it is stored as one value with a flow's fields.
+LIFE, MADE, GENERATOR, DIGEST = range(4)
+
+
+def unused_chance(life: int) -> list[Any]:
+    return [life, 0, None, None]
+
+
+class Activity:
+    """The actor of anything that is not a flow. A source's items share one, by `position`."""
+
+    __slots__ = ("_chance", "identity", "label", "position")
+
+    def __init__(self, identity: bytes, label: str) -> None:
+        self.identity = identity
+        self.label = label
+        self.position = 0
+        self._chance: list[Any] | None = None
+
+
+def _chance() -> list[Any]:
+    actor = here.actor
+    if actor is None:
+        refuse_outside()
+    chance: list[Any] | None = actor._chance
+    if type(actor) is Activity:
+        if chance is None or chance[LIFE] != actor.position:
+            chance = actor._chance = unused_chance(actor.position)
+    elif chance is None:
+        chance = actor._chance = unused_chance(0)
+    if chance[DIGEST] is None:
+        name: Rows = (
+            [actor.identity]
+            if type(actor) is Activity
+            else [actor._spec.name, address_of(actor._key)]
+        )
+        chance[DIGEST] = blake2b(pack_rows([*name, chance[LIFE]]), digest_size=12).digest()
+    return chance
+
+
+def new_identity() -> bytes:
+    """The identity of the next thing that the current actor makes."""
+    chance = _chance()
+    chance[MADE] += 1
+    identity: bytes = chance[DIGEST] + chance[MADE].to_bytes(6)
+    return identity
+
+
+def rng() -> Generator:
+    """The current flow's, task's or item's own generator: the same on any number of ranks."""
+    chance = _chance()
+    if chance[GENERATOR] is None:
+        from numpy.random import PCG64, Generator
+
+        chance[GENERATOR] = Generator(PCG64([int.from_bytes(chance[DIGEST]), here.scene.seed]))
+    generator: Generator = chance[GENERATOR]
+    return generator

@@ -1,0 +1,73 @@
+"""What the code that is running now may know: who it acts for, and where its sends go."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, NoReturn
+
+if TYPE_CHECKING:
+    from smpdc_mpi.flows.rows import Rows
+
+
+class Arguments(SimpleNamespace):
+    """The arguments of `start`, as attributes."""
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(
+            f"smp.args().{name} cannot be changed: every rank has its own copy. "
+            "Keep what changes in a flow."
+        )
+
+
+def refuse_outside() -> NoReturn:
+    raise RuntimeError(
+        "Messages, results and tasks come from `start`, a handler or a task, "
+        "not from a module's top level or from `finish`. "
+        "Run the program with `smpdc run`, or test it with smp.simulate()."
+    )
+
+
+class Scene:
+    """The surroundings of user code. This one is outside any job; ranks and tasks override it."""
+
+    def __init__(self, arguments: Arguments | None = None, seed: int = 0) -> None:
+        self.arguments = arguments
+        self.seed = seed
+        self.inputs: set[str] = set()
+        """The files that were declared here already."""
+        self.plans: dict[Any, Any] = {}
+        """Encoded targets and their decoded forms, which tasks use over and over."""
+
+    live = False
+
+    def post(self, code: int, key: Any, argument: Any, size_bytes: int) -> None:
+        """Send a row that is not addressed to a flow."""
+        refuse_outside()
+
+    def weigh(self, buffer: Rows, size_bytes: int) -> None:
+        """Note that a row with encoded values has joined `buffer`."""
+        refuse_outside()
+
+    def overflow(self, buffer: Rows) -> None:
+        """Note that `buffer` holds a full batch."""
+        refuse_outside()
+
+    def now_s(self) -> float:
+        refuse_outside()
+
+
+class Here:
+    """The one piece of global state. The dispatcher touches it for every message."""
+
+    __slots__ = ("actor", "closing", "interrupt", "scene")
+
+    def __init__(self) -> None:
+        self.scene = Scene()
+        self.actor: Any = None
+        """The flow whose handler runs, or the `Activity` of an item, task or call."""
+        self.interrupt = False
+        """Asks the dispatcher to look up after this handler."""
+        self.closing = False
+
+
+here = Here()

@@ -1,0 +1,230 @@
+"""The `Flow` base class, and the metaclass that turns a declaration into slots and senders."""
+
+from __future__ import annotations
+
+import re
+import sys
+import weakref
+from collections.abc import Callable
+from types import FrameType, FunctionType
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+
+from smpdc_mpi.flows.context import here
+from smpdc_mpi.flows.spec import BUILT_IN, RESERVED, Spec
+from smpdc_mpi.flows.state import fill_with_defaults
+from smpdc_mpi.flows.values import is_pickled
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    K = typing_extensions.TypeVar("K", default=Any)
+else:
+    K = TypeVar("K")
+
+defined: weakref.WeakSet[type[Flow]] = weakref.WeakSet()
+"""Every flow class of this process."""
+
+_CLASS_VARIABLE = re.compile(r"(\w+\.)?ClassVar\b")
+
+
+class OwnHandler:
+    """`self.handler`: a plain call where it is written, and a message once passed on or stored.
+
+    A bound method would stay a plain call until a recovery turned it into a send.
+    """
+
+    __slots__ = ("flow", "frame", "function", "name")
+
+    def __init__(self, flow: Flow, name: str, function: FunctionType, frame: FrameType) -> None:
+        self.flow = flow
+        self.name = name
+        self.function = function
+        self.frame = frame
+
+    @property
+    def target(self) -> Any:
+        return getattr(self.flow.at(self.flow.key), self.name)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if sys._getframe(1) is self.frame:
+            return self.function(self.flow, *args, **kwargs)
+        return self.target(*args, **kwargs)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.target == (other.target if type(other) is OwnHandler else other))
+
+    def __hash__(self) -> int:
+        return hash(self.target)
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self.target
+
+
+class _Handler:
+    def __init__(self, name: str, function: FunctionType) -> None:
+        self.name = name
+        self.function = function
+
+    def __get__(self, flow: Flow | None, owner: type) -> Any:
+        if flow is None:
+            return self.function
+        return OwnHandler(flow, self.name, self.function, sys._getframe(1))
+
+
+class _FlowType(type):
+    _spec: Spec
+
+    def __new__(
+        mcs,
+        name: str,
+        bases: tuple[type, ...],
+        namespace: dict[str, Any],
+        place: Callable[[Any], int] | None = None,
+    ) -> _FlowType:
+        parents = [base._spec for base in bases if "_spec" in vars(base)]  # type: ignore[attr-defined]
+        if not any(isinstance(base, _FlowType) for base in bases):
+            return super().__new__(mcs, name, bases, namespace)
+
+        defaults, pickled = _fields(name, bases, namespace)
+        inherited = {field for parent in parents for field in parent.defaults}
+        body = {
+            key: _Handler(key, value) if _is_handler(key, value) else value
+            for key, value in namespace.items()
+            if key not in defaults
+        }
+        body["__slots__"] = tuple(field for field in defaults if field not in inherited)
+        cls = super().__new__(mcs, name, bases, body)
+        if cls.__dictoffset__:  # A mixin without slots would let a stray attribute pass, unstored.
+            type.__setattr__(cls, "__setattr__", _set_fields_only)
+
+        members = {key: getattr(cls, key, None) for base in cls.__mro__[::-1] for key in vars(base)}
+        handlers = {
+            key: value
+            for key, value in members.items()
+            if key not in RESERVED and _is_handler(key, _declared(cls, key))
+        }
+        cls._spec = Spec(
+            cls,
+            BUILT_IN + name if cls.__module__.startswith(__package__) else name,
+            defaults,
+            pickled,
+            handlers,  # type: ignore[arg-type]
+            place or next((parent.place for parent in parents if parent.place), None),
+        )
+        type.__setattr__(cls, "at", cls._spec.senders.at)
+        defined.add(cls)  # type: ignore[arg-type]
+        return cls
+
+    def __init__(cls, *args: Any, **declared: Any) -> None:
+        super().__init__(*args)
+
+
+class Flow(Generic[K], metaclass=_FlowType):  # noqa: UP046 - a default for K needs Python 3.13
+    """A small stateful object, named by its class and key.
+
+    Annotated fields with defaults are its state. Public methods are its handlers.
+    """
+
+    __slots__ = ("_chance", "_generation", "_key")
+    _spec: ClassVar[Spec]
+    _key: K
+
+    def __init__(self) -> None:
+        """A flow with the default state and no job behind it, for calling handlers in a test."""
+        fill_with_defaults(self)
+
+    @property
+    def key(self) -> K:
+        return self._key
+
+    @classmethod
+    def at(cls, key: K | None = None) -> Self:
+        """A reference: calling a handler on it sends a message."""
+        raise TypeError("smp.Flow has no flows of its own. Call `at` on a subclass.")
+
+    @classmethod
+    def all(cls) -> Self:
+        """A reference to every flow of the class that exists when the message's turn comes."""
+        return cls._spec.senders.everyone  # type: ignore[return-value]
+
+    def close(self) -> None:
+        """Drop the state after this handler. A later message starts a new flow."""
+        if here.actor is not self:
+            raise RuntimeError("Only a flow's own handler can close it. Send it a message.")
+        here.closing = True
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and all(
+            getattr(self, name) == getattr(other, name) for name in ("_key", *self._spec.defaults)
+        )
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __repr__(self) -> str:
+        fields = (f"{name}={getattr(self, name)!r}" for name in self._spec.defaults)
+        return f"{type(self).__name__}({', '.join(fields)})"
+
+
+def _is_handler(name: str, value: object) -> bool:
+    return not name.startswith("_") and isinstance(value, FunctionType | _Handler)
+
+
+def _declared(cls: type, name: str) -> object:
+    return next(vars(base)[name] for base in cls.__mro__ if name in vars(base))
+
+
+def _set_fields_only(flow: Flow, name: str, value: object) -> None:
+    if not hasattr(getattr(type(flow), name, None), "__set__"):
+        raise AttributeError(f"{type(flow).__name__!r} object has no attribute {name!r}")
+    object.__setattr__(flow, name, value)
+
+
+def _fields(
+    name: str, bases: tuple[type, ...], namespace: dict[str, Any]
+) -> tuple[dict[str, Any], frozenset[str]]:
+    """The defaults of all fields, inherited ones first, and which of them are pickled."""
+    defaults: dict[str, Any] = {}
+    pickled: set[str] = set()
+    bodies: list[Any] = []
+    for base in reversed(bases):
+        if "_spec" in vars(base):
+            defaults |= vars(base)["_spec"].defaults
+            pickled |= vars(base)["_spec"].pickled
+        elif not isinstance(base, _FlowType):
+            bodies += [vars(mixin) for mixin in base.__mro__[::-1] if mixin not in Flow.__mro__]
+    for body in [*bodies, namespace]:
+        _refuse_reserved(name, body)
+        module = sys.modules.get(body.get("__module__", ""))
+        for field, annotation in _annotations(body).items():
+            if _CLASS_VARIABLE.match(str(annotation)):
+                continue
+            if field not in body and field not in defaults:
+                raise TypeError(
+                    f"{name}.{field} needs a default: a flow starts from its defaults "
+                    "when its first message arrives."
+                )
+            defaults.setdefault(field)
+            if is_pickled(annotation, vars(module) if module else {}):
+                pickled.add(field)
+        defaults |= {field: body[field] for field in defaults if field in body}
+    return defaults, frozenset(pickled)
+
+
+def _annotations(body: Any) -> dict[str, Any]:
+    if sys.version_info >= (3, 14) and "__annotations__" not in body:
+        import annotationlib
+
+        if annotate := annotationlib.get_annotate_from_class_namespace(body):
+            return annotationlib.call_annotate_function(annotate, annotationlib.Format.FORWARDREF)
+    return dict(body.get("__annotations__", {}))
+
+
+def _refuse_reserved(name: str, body: Any) -> None:
+    if "__init__" in body:
+        raise TypeError(
+            f"{name}.__init__ would never run: a flow starts from its fields' defaults. "
+            "Set it up in a handler."
+        )
+    if taken := sorted(RESERVED & {*body, *_annotations(body)}):
+        raise TypeError(f"{name}.{taken[0]} is part of smp.Flow. Give yours another name.")

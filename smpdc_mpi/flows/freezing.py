@@ -1,0 +1,104 @@
+"""Arguments become values at the send: encoded at once, so that later changes change nothing."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from smpdc_mpi.flows import values
+from smpdc_mpi.flows.errors import BadValue
+from smpdc_mpi.flows.values import Reading
+
+type Call = tuple[tuple[Any, ...], dict[str, Any]]
+
+_NO_KEYWORDS: dict[str, Any] = {}
+
+
+@dataclass(slots=True)
+class Pickle:
+    """Marks a value that its field or parameter opted into pickle. A reader gets its bytes."""
+
+    value: Any
+
+
+values.extend(
+    "pickle",
+    Pickle,
+    lambda marked: (values.to_pickle(marked.value),),
+    lambda parts, reading: (
+        values.from_pickle(parts[0], reading) if reading is Reading.JOB else parts[0]
+    ),
+)
+
+
+@lru_cache(maxsize=1024)
+def signature_of(function: Callable[..., Any]) -> inspect.Signature | None:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # Some functions written in C have none.
+        return None
+
+
+@lru_cache(maxsize=1024)
+def pickled_parameters(function: Callable[..., Any]) -> frozenset[str]:
+    signature = signature_of(function)
+    namespace = getattr(inspect.unwrap(function), "__globals__", {})
+    return frozenset(
+        parameter.name
+        for parameter in (signature.parameters.values() if signature else ())
+        if values.is_pickled(parameter.annotation, namespace)
+    )
+
+
+def mark_pickled(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], skip: int = 0
+) -> Call:
+    """Mark what `function` declares as pickled. Its first `skip` parameters are given already."""
+    names = pickled_parameters(function)
+    if not names:
+        return args, kwargs
+    signature = signature_of(function)
+    assert signature is not None
+    bound = signature.bind_partial(*[None] * skip, *args, **kwargs)
+    for name in names & bound.arguments.keys():
+        value = bound.arguments[name]
+        match signature.parameters[name].kind:
+            case inspect.Parameter.VAR_POSITIONAL:
+                bound.arguments[name] = tuple(map(Pickle, value))
+            case inspect.Parameter.VAR_KEYWORD:
+                bound.arguments[name] = {key: Pickle(each) for key, each in value.items()}
+            case _:
+                bound.arguments[name] = Pickle(value)
+    return bound.args[skip:], bound.kwargs
+
+
+def freeze(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], skip: int = 0
+) -> bytes:
+    args, kwargs = mark_pickled(function, args, kwargs, skip)
+    try:
+        return values.encode([args, kwargs] if kwargs else args)
+    except BadValue as error:
+        raise _name_the_argument(function, args, kwargs, skip) or error from None
+
+
+def thaw(frozen: bytes) -> Call:
+    call = values.decode(frozen)
+    return (call, _NO_KEYWORDS) if type(call) is tuple else (call[0], call[1])
+
+
+def _name_the_argument(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], skip: int
+) -> BadValue | None:
+    signature = signature_of(function)
+    names = list(signature.parameters)[skip:] if signature else []
+    names += [f"number {position + 1}" for position in range(len(names), len(args))]
+    for name, value in [*zip(names, args, strict=False), *kwargs.items()]:
+        try:
+            values.encode(value)
+        except BadValue as error:
+            return BadValue(f"{function.__qualname__}, argument {name}: {error}")
+    return None

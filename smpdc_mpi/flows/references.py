@@ -1,0 +1,263 @@
+"""References: the sending half of a flow class.
+
+Each class gets a reference type with one method for each handler. The methods are compiled from
+the handlers' signatures, as dataclasses' are, so Python itself checks the arguments, and a send
+of scalars is a type test and an append.
+"""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Callable
+from functools import lru_cache
+from types import CodeType
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+
+from smpdc_mpi.flows import rows
+from smpdc_mpi.flows.context import here, refuse_outside
+from smpdc_mpi.flows.freezing import freeze, pickled_parameters
+from smpdc_mpi.flows.keys import SLOTS, Address, address_of, key_of, plain_key, slot_of
+from smpdc_mpi.flows.rows import Rows
+from smpdc_mpi.flows.values import SCALARS
+
+if TYPE_CHECKING:
+    from smpdc_mpi.flows.spec import Spec
+
+_CACHED_REFERENCES = 1 << 17
+_EVERY_SLOT = b"\xff" * (SLOTS // 8)
+_KEY_PARTS = frozenset({int, str, bytes})
+
+_IS_SCALAR = (
+    "(_type({0}) is _int or _type({0}) is _float"
+    f" or _type({{0}}) is _str and _len({{0}}) < {rows.SHORT_TEXT}"
+    " or {0} is None or _type({0}) is _bool"
+    f" or _type({{0}}) is _bytes and _len({{0}}) < {rows.SHORT_TEXT})"
+)
+_SENDER = f"""
+def send(_to, {{parameters}}):
+    if {{all_scalars}}:
+        _buffer = _routes[_to._slot]
+        _buffer += (_{{form}}_{{name}}, _to._address, {{argument}})
+        if _len(_buffer) >= {rows.FULL_CELLS}:
+            _here.scene.overflow(_buffer)
+    else:
+        _send_frozen(_to, {{name!r}}, ({{names}}), {{{{}}}})
+"""
+
+
+@lru_cache(maxsize=1024)
+def compiled(source: str) -> CodeType:
+    return compile(source, "<smpdc generated>", "exec")
+
+
+class _Addressee:
+    __slots__ = ()
+    _spec: ClassVar[Spec]
+
+    def __getattr__(self, name: str) -> NoReturn:
+        spec = self._spec
+        handlers = ", ".join(spec.handlers) or "none"
+        raise AttributeError(
+            f"{spec.name} has no handler {name!r}. Its handlers are its public methods: {handlers}."
+        )
+
+
+class Reference(_Addressee):
+    """What `X.at(key)` returns."""
+
+    __slots__ = ("_address", "_slot")
+    _address: Address
+    _slot: int
+
+    @property
+    def key(self) -> Any:
+        return key_of(self._address)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and other._address == self._address
+
+    def __hash__(self) -> int:
+        return hash(self._address)
+
+    def __repr__(self) -> str:
+        return self._spec.label(self._address)
+
+    def __deepcopy__(self, memo: object) -> Reference:
+        return self
+
+
+class Everyone(_Addressee):
+    """What `X.all()` returns."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return f"{self._spec.name}.all()"
+
+    def __deepcopy__(self, memo: object) -> Everyone:
+        return self
+
+
+class _Unbound:
+    """The routes of a class that no running program knows."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getitem__(self, slot: int) -> NoReturn:
+        if not here.scene.live:
+            refuse_outside()
+        raise RuntimeError(
+            f"The flow class {self._name} was not there when the program was loaded. "
+            "Define it at a module's top level, and import it at the top of the program."
+        )
+
+
+class Senders:
+    """Makes one class's references, and points them at the buffers of the running job."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self._codes: dict[str, int] = {}
+        self._globals: dict[str, Any] = {
+            **{f"_{each.__name__}": each for each in (type, len, int, float, str, bool, bytes)},
+            "_here": here,
+            "_send_frozen": self._send_frozen,
+        }
+        self.unbind()
+        shared = {"__slots__": (), "_spec": spec} | {
+            name: self._not_a_handler(name) for name in spec.defaults
+        }
+        to_one = {name: self._sender(name) for name in spec.handlers}
+        to_all = {name: self._checked(name, self._send_to_all) for name in spec.handlers}
+        self._reference: type[Reference] = type(spec.name, (Reference,), shared | to_one)
+        self.everyone: Everyone = type(spec.name, (Everyone,), shared | to_all)()
+        self.slot_of: Callable[[Address], int] = self._placed_slot if spec.place else slot_of
+        self.at = self._cached_at()
+
+    def bind(self, codes: dict[str, int], routes: list[Rows]) -> None:
+        """`codes` are the handlers' first codes; `routes[slot]` is where a slot's messages go."""
+        self._globals["_routes"] = routes
+        if codes is not self._codes:
+            self._codes = codes
+            for name, code in codes.items():
+                self._globals[f"_ONE_{name}"] = code + rows.ONE
+                self._globals[f"_MANY_{name}"] = code + rows.MANY
+
+    def unbind(self) -> None:
+        self._globals["_routes"] = _Unbound(self._spec.name)
+
+    def _placed_slot(self, address: Address) -> int:
+        assert self._spec.place is not None
+        number = self._spec.place(key_of(address))
+        try:
+            return operator.index(number) % SLOTS
+        except TypeError:
+            raise TypeError(
+                f"The `place` of {self._spec.name} must return an integer, not {number!r}."
+            ) from None
+
+    def _cached_at(self) -> Callable[..., Reference]:
+        cache: dict[Any, Reference] = {}
+        cached, new, slot = cache.get, self._reference, self.slot_of
+
+        def make(key: Any) -> Reference:
+            if len(cache) >= _CACHED_REFERENCES:
+                cache.clear()
+            reference = new()
+            reference._address = address = address_of(plain_key(key))
+            reference._slot = slot(address)
+            cache[key] = reference
+            return reference
+
+        def at(key: Any = None) -> Reference:
+            # The type comes first: 1.0 and True would find the entry of 1.
+            kind = type(key)
+            if not (
+                kind is int
+                or kind is str
+                or key is None
+                or (kind is tuple and _KEY_PARTS.issuperset(map(type, key)))
+            ):
+                key = plain_key(key)
+            return cached(key) or make(key)
+
+        return at
+
+    def _sender(self, name: str) -> Callable[..., None]:
+        handler = self._spec.handlers[name]
+        parameters = list(inspect.signature(handler).parameters.values())[1:]
+        if pickled_parameters(handler) or not all(map(_is_plain, parameters)):
+            return self._checked(name, self._send_frozen)
+        names = "".join(f"{parameter.name}, " for parameter in parameters)
+        single = len(parameters) == 1
+        source = _SENDER.format(
+            name=name,
+            parameters=names,
+            names=names,
+            all_scalars=" and ".join(_IS_SCALAR.format(p.name) for p in parameters) or "True",
+            form="ONE" if single else "MANY",
+            argument=parameters[0].name if single else f"({names})",
+        )
+        send = self._compile(source, name)
+        send.__defaults__ = tuple(p.default for p in parameters if p.default is not p.empty)
+        return send
+
+    def _checked(
+        self, name: str, deliver: Callable[[Any, str, tuple[Any, ...], dict[str, Any]], None]
+    ) -> Callable[..., None]:
+        signature = inspect.signature(self._spec.handlers[name])
+        bare = [
+            p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else None)
+            for p in signature.parameters.values()
+        ]
+        check = self._compile(f"def send{inspect.Signature(bare)}: pass", name)
+
+        def send(to: Any, /, *args: Any, **kwargs: Any) -> None:
+            check(to, *args, **kwargs)
+            deliver(to, name, args, kwargs)
+
+        send.__name__ = name
+        return send
+
+    def _compile(self, source: str, name: str) -> Callable[..., None]:
+        made: dict[str, Any] = {}
+        exec(compiled(source), self._globals, made)
+        function: Callable[..., None] = made["send"]
+        function.__name__, function.__qualname__ = name, f"{self._spec.name}.{name}"
+        return function
+
+    def _send_frozen(
+        self, to: Reference, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        buffer = self._globals["_routes"][to._slot]
+        frozen = freeze(self._spec.handlers[name], args, kwargs, 1)
+        buffer += (self._codes[name] + rows.FROZEN, to._address, frozen)
+        here.scene.weigh(buffer, len(frozen))
+
+    def _send_to_all(
+        self, to: Everyone, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        self._globals["_routes"][0]  # Refuses a class that is not bound.
+        frozen = freeze(self._spec.handlers[name], args, kwargs, 1)
+        here.scene.post(rows.ALL, _EVERY_SLOT, (self._codes[name], frozen), len(frozen))
+
+    def _not_a_handler(self, field: str) -> property:
+        def refuse(*_: object) -> NoReturn:
+            raise TypeError(
+                f"{self._spec.name}.{field} is a field, and a reference only sends messages. "
+                "Send one to a handler that changes the field or passes it to a target, "
+                f"or read it in `finish` with run.states({self._spec.name})."
+            )
+
+        return property(refuse, refuse)
+
+
+def _is_plain(parameter: inspect.Parameter) -> bool:
+    return (
+        parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+        and (parameter.default is parameter.empty or type(parameter.default) in SCALARS)
+        # The compiled sender keeps the names with a leading underscore for itself.
+        and (parameter.name == "_" or not parameter.name.startswith("_"))
+    )

@@ -1,0 +1,53 @@
+"""Everything that waits to be done is a row of three cells: a code, a key and an argument.
+
+Rows lie end to end in flat lists, which msgpack encodes in one call. Timers, tasks and the parts
+of a source are rows like any message, so one mechanism stores, recovers and moves them all.
+The codes are part of the stored format.
+"""
+
+from collections.abc import Iterator
+from typing import Any, Final
+
+type Rows = list[Any]
+type Row = tuple[int, Any, Any]
+
+CELLS: Final = 3
+
+# The rows that are not messages to one flow. Beside each code: its key; its argument.
+CALL: Final = 1  # identity; a target and its arguments, frozen
+EMIT: Final = 2  # whether the record is frozen; the record
+TIMER: Final = 3  # due time; [identity, frozen call]
+IDLE: Final = 4  # identity; frozen call
+PART: Final = 5  # identity; [plan, part, size, cursor, its position, position, only these]
+TASK: Final = 6  # identity; [plan, arguments, timeout, retries]
+EFFECT: Final = 7  # address; [plan, arguments, timeout, retries, digest]
+ALL: Final = 8  # mask of slots; [handler's code, frozen arguments]
+GAVE: Final = 9  # the rank that gave the tasks before this row; None
+SENT: Final = 10  # None; class, key, handler and arguments from `smpdc send`, frozen
+
+# Each handler has four codes from here on, one for each form that its arguments can take.
+FIRST_HANDLER: Final = 16
+FORMS: Final = 4
+ONE: Final = 0  # a single scalar
+MANY: Final = 1  # a list of scalars
+FROZEN: Final = 2  # encoded values
+COPY: Final = 3  # [generation, encoded values]: one flow's share of a message to all
+
+# A buffer of this many cells leaves as a batch.
+FULL_CELLS: Final = 1024 * CELLS
+# Longer text is frozen, and so weighed: a row of scalars is then always small.
+SHORT_TEXT: Final = 200
+
+
+def each(rows: Rows) -> Iterator[Row]:
+    cells = iter(rows)
+    return zip(cells, cells, cells, strict=True)
+
+
+def weight_bytes(argument: Any) -> int:
+    """The size of the encoded values in a row's argument."""
+    if type(argument) is bytes:
+        return len(argument)
+    if type(argument) in (list, tuple):
+        return sum(len(cell) for cell in argument if type(cell) is bytes)
+    return 0

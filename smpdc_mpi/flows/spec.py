@@ -1,0 +1,71 @@
+"""What a flow class declares, and the mistakes that can be seen in the declaration."""
+
+from __future__ import annotations
+
+import inspect
+import reprlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from smpdc_mpi.flows.guards import guard_of
+from smpdc_mpi.flows.keys import Address, key_of
+from smpdc_mpi.flows.references import Senders
+
+RESERVED = frozenset({"all", "at", "close", "key", "_chance", "_generation", "_key", "_spec"})
+BUILT_IN = "smp."
+
+_short = reprlib.Repr(maxstring=120, maxother=120, maxtuple=12)
+
+
+def label(name: str, address: Address) -> str:
+    """A flow's name, as a program would write it."""
+    return f"{name}.at({'' if address is None else _short.repr(key_of(address))})"
+
+
+@dataclass(eq=False)
+class Spec:
+    cls: type[Any]
+    name: str
+    defaults: dict[str, Any]
+    pickled: frozenset[str]
+    handlers: dict[str, Callable[..., Any]]
+    place: Callable[[Any], int] | None
+    senders: Senders = field(init=False)
+
+    def __post_init__(self) -> None:
+        for name, handler in self.handlers.items():
+            self._check_handler(f"{self.name}.{name}", handler)
+        self.senders = Senders(self)
+
+    @property
+    def built_in(self) -> bool:
+        return self.name.startswith(BUILT_IN)
+
+    def label(self, address: Address) -> str:
+        return label(self.name, address)
+
+    @staticmethod
+    def _check_handler(name: str, handler: Callable[..., Any]) -> None:
+        if (
+            inspect.isgeneratorfunction(handler)
+            or inspect.iscoroutinefunction(handler)
+            or inspect.isasyncgenfunction(handler)
+        ):
+            raise TypeError(
+                f"The handler {name} must be a plain method: it runs to its end. "
+                "To wait for something, use @smp.when or a second handler."
+            )
+        parameters = list(inspect.signature(handler).parameters.values())
+        if not parameters:
+            raise TypeError(f"The handler {name} needs `self` as its first parameter.")
+        guard = guard_of(handler)
+        if guard and all(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters):
+            try:
+                inspect.signature(guard.test).bind(*parameters)
+            except TypeError:
+                names = ", ".join(p.name for p in parameters)
+                raise TypeError(
+                    f"The guard of {name} is called with the handler's arguments. "
+                    f"Write @smp.when(lambda {names}: ...)."
+                ) from None

@@ -1,0 +1,117 @@
+"""A flow's state as a stored row, and back.
+
+A row is `[generation, chance, *fields]`: as it is when all of them are scalars, and otherwise
+encoded as one value, so that an object which appears twice is still one object afterwards.
+A closed flow leaves None, or the life of its successor if it has used its identity.
+"""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+from smpdc_mpi.flows import values
+from smpdc_mpi.flows.errors import BadValue
+from smpdc_mpi.flows.freezing import Pickle
+from smpdc_mpi.flows.references import compiled
+from smpdc_mpi.flows.values import SCALARS, Reading
+
+if TYPE_CHECKING:
+    from smpdc_mpi.flows.flow import Flow
+    from smpdc_mpi.flows.spec import Spec
+
+type StateRow = Sequence[Any] | bytes
+
+HEAD = ("_generation", "_chance")
+
+
+def default_of(spec: Spec, field: str) -> Any:
+    return _maker(spec.defaults[field])()
+
+
+def fill_with_defaults(flow: Flow) -> None:
+    blank = {"_key": None, "_generation": 0, "_chance": None}
+    fields = {field: default_of(flow._spec, field) for field in flow._spec.defaults}
+    for name, value in (blank | fields).items():
+        setattr(flow, name, value)
+
+
+def _maker(default: Any) -> Callable[[], Any]:
+    if isinstance(default, dataclasses.Field):
+        if default.default_factory is not dataclasses.MISSING:
+            return default.default_factory
+        default = default.default
+    if type(default) in (list, dict, set) and not default:
+        return type(default)
+    return partial(copy.deepcopy, default)
+
+
+def cells_of(row: StateRow, defaults: Sequence[bytes], reading: Reading) -> Sequence[Any]:
+    """A row's cells. One that is older than the last fields gets their encoded `defaults`."""
+    cells = values.decode(row, reading) if isinstance(row, bytes | memoryview) else row
+    if len(cells) == len(HEAD) + len(defaults):
+        return cells
+    return [*cells, *(values.decode(each, reading) for each in defaults[len(cells) - len(HEAD) :])]
+
+
+class Layout:
+    """Makes one class's flows, and their rows with the fields in the order of `columns`."""
+
+    def __init__(self, spec: Spec, columns: Sequence[str]) -> None:
+        self._spec = spec
+        self._names = (*HEAD, *columns)
+        self._cells = attrgetter(*self._names)
+        scope: dict[str, Any] = {"new": object.__new__, "cls": spec.cls}
+        blank = "flow = new(cls); flow._key = key"
+        create = [blank, "flow._generation = generation; flow._chance = None"]
+        for number, (field, default) in enumerate(spec.defaults.items()):
+            shared = type(default) in SCALARS
+            scope[f"default{number}"] = default if shared else _maker(default)
+            create.append(f"flow.{field} = default{number}{'' if shared else '()'}")
+        targets = ", ".join(f"flow.{name}" for name in self._names)
+        source = (
+            f"def create(key, generation): {'; '.join(create)}; return flow\n"
+            f"def build(key, cells): {blank}; {targets} = cells; return flow"
+        )
+        exec(compiled(source), scope)
+        self.create: Callable[[Any, int], Flow] = scope["create"]
+        self.build: Callable[[Any, Sequence[Any]], Flow] = scope["build"]
+
+    def scalar_rows(self, flows: Sequence[Flow]) -> list[Any] | None:
+        """The rows of many flows at C speed, or None unless every cell is a scalar."""
+        try:
+            rows = list(map(self._cells, flows))
+        except AttributeError:
+            return None
+        plain = SCALARS.issuperset(map(type, chain.from_iterable(rows)))
+        return rows if plain and not self._spec.pickled else None
+
+    def row(self, flow: Flow) -> StateRow:
+        try:
+            cells: tuple[Any, ...] = self._cells(flow)
+        except AttributeError as error:
+            raise BadValue(
+                f"{self._spec.name}.{error.name} was deleted. Set it to None instead."
+            ) from None
+        if pickled := self._spec.pickled:
+            named = zip(self._names, cells, strict=True)
+            cells = tuple(Pickle(cell) if name in pickled else cell for name, cell in named)
+        elif SCALARS.issuperset(map(type, cells)):
+            return cells
+        try:
+            return values.encode(cells)
+        except BadValue as error:
+            raise self._name_the_field(cells) or error from None
+
+    def _name_the_field(self, cells: tuple[Any, ...]) -> BadValue | None:
+        for name, cell in zip(self._names, cells, strict=True):
+            try:
+                values.encode(cell)
+            except BadValue as error:
+                return BadValue(f"{self._spec.name}.{name} cannot be stored: {error}")
+        return None

@@ -1,0 +1,121 @@
+"""The disk port on a real filesystem."""
+
+import errno
+import os
+import queue
+import threading
+import weakref
+from collections.abc import Buffer, Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+# Linux moves under 2 GiB in one call.
+_AT_ONCE_BYTES = 1 << 30
+_CANNOT_SYNC_FOLDERS = (errno.EINVAL, errno.ENOTSUP, errno.EBADF)
+
+
+class RealFile:
+    def __init__(self, path: Path) -> None:
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+        self.size_bytes = os.fstat(self._descriptor).st_size
+
+    def read(self, offset: int, size_bytes: int) -> bytes:
+        try:
+            if size_bytes <= _AT_ONCE_BYTES:
+                return os.pread(self._descriptor, size_bytes, offset)
+            with open(self._descriptor, "rb", closefd=False) as file:
+                file.seek(offset)
+                return file.read(size_bytes)
+        except OSError as error:
+            if error.errno == errno.ESTALE:  # How NFS says that another host has deleted it.
+                raise FileNotFoundError(*error.args) from None
+            raise
+
+
+class RealDisk:
+    def __init__(self, directory: str | os.PathLike[str]) -> None:
+        self.label = os.fspath(directory)
+        self.root = Path(directory).absolute()
+
+    def names(self, folder: str) -> list[str]:
+        try:
+            return sorted(os.listdir(self.root / folder))  # noqa: PTH208
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def open(self, name: str) -> RealFile:
+        return RealFile(self.root / name)
+
+    def write(self, name: str, pieces: Iterable[Buffer], durable: bool = True) -> None:
+        path = self.root / name
+        try:
+            file = path.open("xb")
+        except FileNotFoundError:
+            self._make_folder(path.parent)
+            file = path.open("xb")
+        with file:
+            for piece in pieces:
+                file.write(piece)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+
+    def _make_folder(self, folder: Path) -> None:
+        """Never the run directory itself: if that is gone, the job must not go on in a new one."""
+        if folder.parent != self.root and folder != self.root:
+            self._make_folder(folder.parent)
+        if folder != self.root:
+            folder.mkdir(exist_ok=True)
+            sync_folder(folder.parent)
+
+    def rename(self, name: str, new_name: str) -> None:
+        (self.root / name).replace(self.root / new_name)
+
+    def link(self, name: str, new_name: str) -> None:
+        os.link(self.root / name, self.root / new_name)
+
+    def unlink(self, name: str) -> None:
+        (self.root / name).unlink()
+
+    def sync(self, folder: str) -> None:
+        sync_folder(self.root / folder)
+
+    def remove_folder(self, folder: str) -> None:
+        with suppress(OSError):
+            (self.root / folder).rmdir()
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC_FOLDERS:
+            raise
+    finally:
+        os.close(descriptor)
+
+
+class ThreadedDisk(RealDisk):
+    """With the thread that writes while the rank works on."""
+
+    def __init__(self, directory: str | os.PathLike[str], wake: Callable[[], None]) -> None:
+        super().__init__(directory)
+        self._wake = wake
+        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        threading.Thread(target=self._work, name="smpdc writer", daemon=True).start()
+
+    def in_background(self, job: Callable[[], None]) -> None:
+        self._jobs.put(job)
+
+    def wait(self, timeout_s: float | None) -> None:
+        """Until the jobs so far are done."""
+        done = threading.Event()
+        self.in_background(done.set)
+        done.wait(timeout_s)
+
+    def _work(self) -> None:
+        while True:
+            self._jobs.get()()
+            self._wake()

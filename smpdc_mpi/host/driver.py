@@ -1,0 +1,121 @@
+"""A rank's main loop: step, wait, and now and then look at signals, clocks and CPUs."""
+
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FrameType
+
+from smpdc_mpi.host.binding import Binding
+from smpdc_mpi.host.clock import Sleeper
+from smpdc_mpi.host.life import Life
+from smpdc_mpi.host.memory import Collector
+from smpdc_mpi.host.network import MpiNetwork
+from smpdc_mpi.host.tasks import RealTasks
+from smpdc_mpi.host.witnessed import Witness
+from smpdc_mpi.runtime.conductor import Progress
+from smpdc_mpi.runtime.ending import Ended
+from smpdc_mpi.runtime.rank import Rank
+
+_HOUSEKEEPING_S = 0.05
+_REBIND_S = 1.0
+_LARGEST_LEAD_S = 30.0
+
+
+class Signals:
+    """SIGTERM, SIGINT and SIGUSR1 ask for a commit and exit 75. A second Ctrl-C does not wait."""
+
+    def __init__(self) -> None:
+        self.received: str | None = None
+        self.tasks: RealTasks | None = None
+        self._interrupted_s = 0.0
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
+            signal.signal(number, self._note)
+
+    def _note(self, number: int, _: FrameType | None) -> None:
+        self.received = signal.Signals(number).name
+        if self.tasks:
+            self.tasks.hushed = True
+        if number == signal.SIGINT:
+            self._interrupted_s = self._interrupted_s or time.monotonic()
+            # A launcher may pass one Ctrl-C on twice.
+            if time.monotonic() - self._interrupted_s > _HOUSEKEEPING_S * 4:
+                signal.signal(number, signal.SIG_DFL)
+                signal.raise_signal(number)
+
+    def restore(self) -> None:
+        """For `finish`, which has nothing to commit."""
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@dataclass(frozen=True)
+class Deadline:
+    began_s: float
+    at_s: float
+
+    def is_near(self, now_s: float, commit_took_s: float) -> bool:
+        """Leaves time for a commit under way, the last one, and the shutdown."""
+        lead_s = min((self.at_s - self.began_s) / 10, _LARGEST_LEAD_S) + 0.3 + 3 * commit_took_s
+        return now_s >= self.at_s - lead_s
+
+
+@dataclass
+class Driver:
+    rank: Rank
+    network: MpiNetwork
+    tasks: RealTasks
+    sleeper: Sleeper
+    witness: Witness
+    binding: Binding
+    life: Life
+    signals: Signals
+    deadline: Deadline | None
+    show: Callable[[Progress], None]
+
+    def drive(self) -> Ended:
+        rank, step, now, sleeper = self.rank, self.rank.step, time.monotonic, self.sleeper
+        self._collector = Collector()
+        self._rebind_at_s = self._slowest_commit_s = housekeeping_at_s = 0.0
+        self._stopping = False
+        worked_s = now()
+        while True:
+            if step():
+                now_s = worked_s = now()
+            else:
+                now_s = now()
+                # The task process shares this rank's core, and must not be spun against.
+                if now_s - worked_s >= sleeper.spin_s or self.tasks.is_busy:
+                    if rank.ended:
+                        return rank.ended
+                    # The first poll after a nap can miss a message, so there are always two.
+                    if step():
+                        worked_s = now()
+                    elif not rank.eager:
+                        sleeper.nap(now_s - worked_s, self.network.transferring)
+            if now_s >= housekeeping_at_s:
+                if rank.ended:
+                    return rank.ended
+                housekeeping_at_s = now_s + _HOUSEKEEPING_S
+                self._keep_house(now_s)
+
+    def _keep_house(self, now_s: float) -> None:
+        self.witness.tick()
+        self.life.turned_s = now_s
+        self._collector.tidy(now_s)
+        if now_s >= self._rebind_at_s:
+            self._rebind_at_s = now_s + _REBIND_S
+            self.binding.refresh()
+        if progress := self.rank.progress():
+            self._slowest_commit_s = max(self._slowest_commit_s, progress.commit_took_s)
+            self.life.sign = self.rank.sign()
+            self.show(progress)
+        if self.signals.received:
+            self._stop(self.signals.received)
+        elif self.deadline and self.deadline.is_near(now_s, self._slowest_commit_s):
+            self._stop("the deadline is near")
+
+    def _stop(self, reason: str) -> None:
+        if not self._stopping:
+            self._stopping = True
+            self.rank.stop(reason)

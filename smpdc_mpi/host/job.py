@@ -1,0 +1,224 @@
+"""One process of a real job: start MPI, take a seat, load the program, run the rank, end."""
+
+import io
+import sys
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from smpdc_mpi.flows.context import here
+from smpdc_mpi.flows.errors import Exit, Halt, Refused
+from smpdc_mpi.flows.values import Reading
+from smpdc_mpi.host import launcher
+from smpdc_mpi.host.binding import Binding
+from smpdc_mpi.host.clock import RealClock, Sleeper, Wait
+from smpdc_mpi.host.disk import RealDisk, ThreadedDisk
+from smpdc_mpi.host.driver import Deadline, Driver, Signals
+from smpdc_mpi.host.life import Life
+from smpdc_mpi.host.network import MpiNetwork
+from smpdc_mpi.host.probe import probe
+from smpdc_mpi.host.tasks import RealTasks
+from smpdc_mpi.host.witnessed import Witness
+from smpdc_mpi.runtime.arguments import parse
+from smpdc_mpi.runtime.conductor import Progress
+from smpdc_mpi.runtime.ending import Ended
+from smpdc_mpi.runtime.engine import Setting
+from smpdc_mpi.runtime.failures import USER_ERRORS, account, let_pass, printable
+from smpdc_mpi.runtime.fingerprint import fingerprint
+from smpdc_mpi.runtime.loading import load
+from smpdc_mpi.runtime.options import Options
+from smpdc_mpi.runtime.ports import Ports
+from smpdc_mpi.runtime.program import Program, prepared
+from smpdc_mpi.runtime.rank import Rank
+from smpdc_mpi.store import signs
+from smpdc_mpi.store.run import Run
+
+_SHUTDOWN_S = 5.0
+_CLEANING_S = 60.0
+# The writer thread and the ticker queue for the GIL behind busy handlers.
+_SWITCH_INTERVAL_S = 0.0005
+
+
+class Display(Protocol):
+    def log(self, rank: int, line: str) -> None: ...
+
+    def progress(self, progress: Progress) -> None: ...
+
+    def conclude(self, ended: Ended, run: Callable[[], Run]) -> None:
+        """Called on the one rank that speaks."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """A job, as a command asks for it."""
+
+    program: str
+    arguments: Sequence[str]
+    directory: Path | None
+    options: Options
+    wait: Wait = "hybrid"
+    deadline_s: float | None = None
+    pin: bool = True
+
+
+def run_job(order: Order, display: Display) -> int:
+    """Returns the exit code, which is the same on every rank unless `finish` fails."""
+    return _Job(order, display).run()
+
+
+class _Job:
+    def __init__(self, order: Order, display: Display) -> None:
+        self._began_s = time.monotonic()
+        self._order = order
+        self._display = display
+        self._signals = Signals()
+        if launcher.launcher_view():
+            launcher.die_with_parent()
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(line_buffering=True, write_through=False)
+        sys.setswitchinterval(_SWITCH_INTERVAL_S)
+        self._network = MpiNetwork()
+        launcher.check_world(self._network.size)
+        self._witness: Witness | None = None
+
+    def run(self) -> int:
+        try:
+            ended = self._work()
+        except Halt as halt:  # All ranks have agreed on it.
+            ended = Ended(halt.code, str(halt))
+            if self._network.rank == 0:
+                self._display.conclude(ended, self._open)
+        except BaseException:
+            traceback.print_exc()
+            self._network.abort(Exit.FAILED)
+        if self._network.rank == 0 or not ended.orderly:
+            word = (
+                "silent" if ended.silent else "stopped" if ended.code == Exit.STOPPED else "ended"
+            )
+            launcher.report_outcome(word)  # type: ignore[arg-type]
+        if not (ended.orderly and self._network.close(_SHUTDOWN_S + _CLEANING_S)):
+            self._network.abort(ended.code)
+        if self._witness:
+            self._witness.close()
+        if ended.code == Exit.FINISHED and self._network.rank == 0 and not ended.text:
+            return self._finish()
+        return ended.code
+
+    def _agree(self, attempt: Callable[[], Any]) -> list[Any]:
+        try:
+            mine = [None, attempt()]
+        except Halt as halt:
+            mine = [[halt.code, printable(str(halt))], None]
+        answers = self._network.exchange(mine)
+        for halted, _ in answers:
+            if halted:
+                agreed = Halt(halted[1])
+                agreed.code = Exit(halted[0])
+                raise agreed
+        return [result for _, result in answers]
+
+    def _load(self) -> list[Any]:
+        order = self._order
+        loaded = load(order.program)
+        self._program: Program = prepared(
+            loaded, parse(loaded.module.start, order.arguments, order.program)
+        )
+        import h5py  # noqa: F401 - on the writer thread, this import would queue for the GIL for long.
+
+        first = self._network.rank == 0
+        ends_s = launcher.scheduler_end_time() if first and order.deadline_s is None else None
+        return [RealClock().nonce(), ends_s, fingerprint(loaded)]
+
+    def _work(self) -> Ended:
+        order, network, number = self._order, self._network, self._network.rank
+        binding = Binding(network.exchange, number, order.pin)
+        launcher.limit_threads(binding.cpus)
+        hosts = [seat.host for seat in binding.seats]
+        (job, ends_s, code), *others = self._agree(self._load)
+        for host, (*_, other) in zip(hosts[1:], others, strict=True):
+            if other != code:
+                raise Refused(
+                    f"{order.program} is not the same on {host} as on {hosts[0]}. "
+                    "Put it on a filesystem that all hosts share, and run again."
+                )
+        sleeper = Sleeper(order.wait, binding.seat.shared)
+        disk = self._disk = ThreadedDisk(
+            order.directory or f"{self._program.loaded.name}.run", sleeper.wake
+        )
+        probe(disk, job, number, hosts, self._agree)
+
+        vouches_s = order.options.lease_ttl_s / 8
+        witness = self._witness = Witness(disk.root / signs.witness_name(job, number), vouches_s)
+        witness.adopt_shared_memory()
+        tasks = self._signals.tasks = RealTasks(
+            self._program.loaded, disk.root, witness, sleeper.rope
+        )
+        ports = Ports(
+            network, disk, RealClock(), tasks, lambda line: self._display.log(number, line)
+        )
+        rank = Rank(Setting(ports, self._program, order.options), job, hosts)
+        life = Life(disk, job, number, rank)
+        self._notice = binding.notice
+        ended = Driver(
+            rank,
+            network,
+            tasks,
+            sleeper,
+            witness,
+            binding,
+            life,
+            self._signals,
+            self._deadline(ends_s) if number == 0 else None,
+            self._show,
+        ).drive()
+
+        tasks.kill()
+        committed = ended.code in (Exit.FINISHED, Exit.FAILED, Exit.STOPPED) and ended.orderly
+        disk.wait(_CLEANING_S if committed else 1.0)
+        speaks = number == 0 or not ended.orderly
+        life.end(
+            rank.sign() if speaks and rank.has_refenced and ended.code != Exit.FENCED else None
+        )
+        if speaks:
+            self._display.conclude(ended, self._open)
+        return ended
+
+    def _show(self, progress: Progress) -> None:
+        if self._notice:
+            self._display.log(0, self._notice)
+            self._notice = None
+        self._display.progress(progress)
+
+    def _deadline(self, scheduler_ends_s: float | None) -> Deadline | None:
+        if self._order.deadline_s is not None:
+            return Deadline(self._began_s, self._began_s + self._order.deadline_s)
+        if scheduler_ends_s is not None:
+            return Deadline(self._began_s, time.monotonic() + scheduler_ends_s - time.time())
+        return None
+
+    def _open(self) -> Run:
+        disk = RealDisk(self._disk.root)
+        disk.label = self._disk.label
+        return Run(disk, Reading.JOB)
+
+    def _finish(self) -> int:
+        """After MPI has ended, so that no other rank waits for it."""
+        if finish := getattr(self._program.loaded.module, "finish", None):
+            self._signals.restore()
+            here.scene = self._program.scene(self._order.options.seed)
+            run = self._open()
+            try:
+                finish(run)
+            except SystemExit:
+                raise
+            except USER_ERRORS as error:
+                let_pass(error)
+                raise Halt(
+                    f"{account(error)}\n`finish` failed. The run itself is finished and kept: "
+                    "correct `finish`, and run the same line again."
+                ) from None
+        return Exit.FINISHED

@@ -1,0 +1,34 @@
+"""Keeping Python's garbage collector from walking millions of flows again and again."""
+
+import gc
+import resource
+import time
+
+_YOUNG_OBJECTS = 20_000
+_FULL_COLLECTIONS_APART_S = 60.0
+
+
+class Collector:
+    """Whatever is alive between two handlers is set aside, and from then on freed by counting.
+
+    A cycle among those is found only by a full collection, which waits until memory has doubled.
+    """
+
+    def __init__(self) -> None:
+        gc.freeze()
+        gc.set_threshold(_YOUNG_OBJECTS)
+        self._collected_s = time.monotonic()
+        self._peak = _peak_memory()
+
+    def tidy(self, now_s: float) -> None:
+        if now_s - self._collected_s > _FULL_COLLECTIONS_APART_S:
+            if _peak_memory() > 2 * self._peak:
+                gc.unfreeze()
+                self._peak = _peak_memory()
+            self._collected_s = now_s
+        gc.collect()
+        gc.freeze()
+
+
+def _peak_memory() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

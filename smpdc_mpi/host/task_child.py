@@ -1,0 +1,135 @@
+"""The task process: it imports the program once, without MPI, and then runs batch after batch.
+
+A batch's first task starts at once, and each further one only with a token from a pipe that the
+rank can read too. Whoever gets the token has the task, so the rank can take back what has not
+started while a long task runs.
+"""
+
+import faulthandler
+import io
+import os
+import signal
+import struct
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from smpdc_mpi.core.records import Commit
+from smpdc_mpi.flows.rows import Rows
+from smpdc_mpi.flows.values import unpack_rows
+from smpdc_mpi.host.disk import RealDisk
+from smpdc_mpi.host.launcher import die_with_parent
+from smpdc_mpi.runtime.loading import revive
+from smpdc_mpi.runtime.local_modules import ModuleCode
+from smpdc_mpi.runtime.ports import Crash
+from smpdc_mpi.runtime.worker import Worker
+
+HEAD = struct.Struct("<BQ")
+"""Begins each frame on the two pipes: its kind, and the size of what follows."""
+SETUP, REFENCE, BATCH, READY, RETURNED, RAISED = range(6)
+
+_PIECE_BYTES = 1 << 16
+
+
+class Setup(msgspec.Struct):
+    name: str
+    program: str
+    code: list[tuple[str, bytes, bytes, bool]]
+    path: list[bytes]
+    directory: bytes
+
+
+class _Child:
+    def __init__(self, orders: int, tokens: int, outcomes: int, rope: int) -> None:
+        self._orders: BinaryIO = open(orders, "rb")  # noqa: SIM115
+        self._tokens = tokens
+        self._outcomes = outcomes
+        self._rope = rope
+
+    def serve(self) -> None:
+        setup = msgspec.msgpack.decode(self._order()[1], type=Setup)
+        sys.path[:] = map(os.fsdecode, setup.path)
+        code = {
+            name: ModuleCode(name, os.fsdecode(path), text, is_program)
+            for name, path, text, is_program in setup.code
+        }
+        loaded = revive(setup.name, setup.program, code)
+        disk = RealDisk(os.fsdecode(setup.directory))
+        self._report(READY, b"")
+        while True:
+            kind, data = self._order()
+            if kind == REFENCE:
+                worker = Worker(loaded, msgspec.msgpack.decode(data, type=Commit), disk, time.time)
+                worker.enter()
+            else:
+                self._work_through(worker, unpack_rows(data))
+                self._ring()
+
+    def _work_through(self, worker: Worker, batch: Rows) -> None:
+        pid = os.getpid()
+        for row, run in worker.tries(batch):
+            outcome = run(row)
+            if os.getpid() != pid:  # The task forked, and its copy has come back here.
+                os._exit(0)
+            # Before the report: after it, a token could be one of the next batch.
+            try:
+                goes_on = os.read(self._tokens, 1)
+            except BlockingIOError:
+                goes_on = b""
+            if not goes_on:
+                _flush_output()
+            if type(outcome) is Crash:
+                self._report(RAISED, msgspec.msgpack.encode(outcome))
+            else:
+                self._report(RETURNED, outcome)  # type: ignore[arg-type]
+            if not goes_on:
+                return
+
+    def _order(self) -> tuple[int, bytes]:
+        head = self._orders.read(HEAD.size)
+        if len(head) < HEAD.size:
+            sys.exit()
+        kind, size_bytes = HEAD.unpack(head)
+        return kind, self._orders.read(size_bytes)
+
+    def _report(self, kind: int, data: bytes) -> None:
+        if len(data) < _PIECE_BYTES // 16 - HEAD.size:  # The pipe takes this much whole.
+            os.write(self._outcomes, HEAD.pack(kind, len(data)) + data)
+            return
+        os.write(self._outcomes, HEAD.pack(kind, len(data)))
+        left = memoryview(data)
+        while left:
+            self._ring()
+            left = left[os.write(self._outcomes, left[:_PIECE_BYTES]) :]
+
+    def _ring(self) -> None:
+        with suppress(BlockingIOError):
+            os.write(self._rope, b".")
+
+
+def _flush_output() -> None:
+    with suppress(OSError, ValueError, AttributeError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+
+
+def main() -> None:
+    parent, last_words, *pipes = map(int, sys.argv[1:])
+    die_with_parent(parent)
+    for descriptor in (last_words, *pipes):
+        os.set_inheritable(descriptor, False)
+    faulthandler.enable(last_words, all_threads=False)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with suppress(OSError):  # When memory runs out, the kernel is to take a task and not the rank.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    _Child(*pipes).serve()
+
+
+if __name__ == "__main__":
+    main()

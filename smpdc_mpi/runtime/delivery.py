@@ -1,0 +1,93 @@
+"""The way of a message that needs a second look: a guard, a mailbox, or a class under caution."""
+
+from typing import Any
+
+from smpdc_mpi.core.counts import Trouble, Work
+from smpdc_mpi.flows.context import here
+from smpdc_mpi.flows.keys import Address
+from smpdc_mpi.flows.rows import Row
+from smpdc_mpi.runtime.caution import Caution
+from smpdc_mpi.runtime.failures import USER_ERRORS
+from smpdc_mpi.runtime.handlers import Handler
+from smpdc_mpi.runtime.mailbox import Standing
+from smpdc_mpi.runtime.mailroom import Mailroom
+from smpdc_mpi.runtime.table import Slot, Table
+
+
+class Delivery:
+    def __init__(
+        self, handlers: dict[int, Handler], mailroom: Mailroom, caution: Caution, work: Work
+    ) -> None:
+        self._handlers = handlers
+        self._mailroom = mailroom
+        self._caution = caution
+        self._work = work
+
+    def deliver(self, row: Row) -> None:
+        code, address, argument = row
+        handler = self._handlers[code]
+        table = handler.table
+        slot = table.slots[table.slot_of(address)]
+        if handler.is_stale(slot, address, argument):
+            return
+        box = slot.mail.get(address)
+        if box and box.standing is not Standing.BLOCKED:
+            self._mailroom.hold(table, slot, row)
+        elif verdict := self._verdict(handler, table.find(slot, address), row):
+            self._run(handler, slot, row, verdict)
+        else:
+            self._mailroom.hold(table, slot, row)
+
+    def run_ready(self, most: int) -> None:
+        """Ready flows take turns, each with its oldest message whose guard is true."""
+        for _ in range(most):
+            if not self._mailroom.ready or here.interrupt:
+                return
+            self._run_oldest(*self._mailroom.ready.popleft())
+
+    def _run_oldest(self, table: Table, slot: Slot, address: Address) -> None:
+        box, shut = slot.mail[address], set[int]()
+        verdict: bool | Trouble = False
+
+        def wanted(row: Row) -> bool:
+            nonlocal verdict
+            code, handler = row[0], self._handlers[row[0]]
+            if code in shut:
+                return False
+            if handler.is_stale(slot, address, row[2]):
+                verdict = False
+                return True
+            verdict = self._verdict(handler, table.find(slot, address), row)
+            if not verdict:
+                box.code = code
+                if handler.guard and handler.guard.ignores_arguments:
+                    shut.add(code)
+            return bool(verdict)
+
+        if row := self._mailroom.take(table, slot, address, wanted, shut):
+            if verdict:
+                self._run(self._handlers[row[0]], slot, row, verdict)
+            elif address in slot.mail:
+                self._mailroom.wake(table, slot, address)
+
+    def _verdict(self, handler: Handler, flow: Any, row: Row) -> bool | Trouble:
+        if handler.guard is None:
+            return True
+        here.actor = flow
+        try:
+            return handler.lets_in(flow, row[2])
+        except USER_ERRORS as error:
+            return self._caution.blame(handler, row, error)
+
+    def _run(self, handler: Handler, slot: Slot, row: Row, verdict: bool | Trouble) -> None:
+        table, address = handler.table, row[1]
+        if isinstance(verdict, Trouble):
+            trouble: Trouble | None = verdict
+        else:
+            trouble = self._caution.run(handler, slot, slot.flows[address], row)
+        if trouble:
+            self._mailroom.fail(table, slot, row, trouble)
+            return
+        self._work.messages += not table.spec.built_in
+        if address in slot.mail:
+            self._mailroom.wake(table, slot, address)

@@ -1,0 +1,130 @@
+"""The hot path: from a queue of rows to calls of handlers.
+
+A flow that is in its table's `hot` dict is dirty already and has nothing waiting, so its message
+costs two look-ups and the call. Everything else, rare or not, is behind the miss.
+"""
+
+from collections.abc import Callable
+from operator import length_hint
+from typing import Any
+
+from smpdc_mpi.core.counts import Work
+from smpdc_mpi.core.leases import from_mask, members, to_mask
+from smpdc_mpi.flows import rows
+from smpdc_mpi.flows.context import here
+from smpdc_mpi.flows.keys import Address
+from smpdc_mpi.flows.rows import CELLS, FULL_CELLS, Row, Rows
+from smpdc_mpi.runtime.backlog import Backlog
+from smpdc_mpi.runtime.caution import Caution, rollback_for
+from smpdc_mpi.runtime.delivery import Delivery
+from smpdc_mpi.runtime.failures import USER_ERRORS
+from smpdc_mpi.runtime.handlers import Handler
+from smpdc_mpi.runtime.table import Table
+
+type _Admit = Callable[[int, Any, Any], Any]
+"""Gives the flow for a row that missed, or takes care of the row and gives None."""
+
+_MOST_HOT = 1 << 18
+_COPIES_BYTES = 1 << 20
+_NEVER_HOT: dict[Address, Any] = {}
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        queue: Backlog,
+        handlers: dict[int, Handler],
+        others: dict[int, Callable[[Row], None]],
+        delivery: Delivery,
+        caution: Caution,
+        work: Work,
+    ) -> None:
+        self._queue = queue
+        self._handlers = handlers
+        self._work = work
+        self._passed_on = 0
+        self._copies: Rows = []
+        size = max(handlers, default=0) + 1
+        self._entries: list[Any] = [(_NEVER_HOT, None)] * size
+        self._admit: list[Any] = [None] * size
+        for code, take in (others | {rows.ALL: self._expand}).items():
+            self._admit[code] = self._passing_to(take)
+        deliver = self._passing_to(delivery.deliver)
+        for code, handler in handlers.items():
+            if handler.guard or handler.form == rows.COPY or caution.watches(handler.table):
+                self._admit[code] = deliver
+            else:
+                self._entries[code] = handler.table.hot, handler.call
+                self._admit[code] = _admitting(handler.table, deliver)
+
+    def _passing_to(self, take: Callable[[Row], None]) -> _Admit:
+        def admit(code: int, key: Any, argument: Any) -> None:
+            self._passed_on += 1
+            take((code, key, argument))
+
+        return admit
+
+    def run(self, most: int) -> None:
+        """One slice: up to `most` rows, and fewer if something interrupts."""
+        some = self._queue.peek(most)
+        cells = iter(some)
+        entries, admit, now = self._entries, self._admit, here
+        self._passed_on = 0
+        for code, key, argument in zip(cells, cells, cells):  # noqa: B905
+            hot, call = entries[code]
+            flow = hot.get(key)
+            if flow is None:
+                flow = admit[code](code, key, argument)
+                if flow is None:
+                    if now.interrupt:
+                        break
+                    continue
+            now.actor = flow
+            try:
+                if call(flow, argument) is not None:
+                    raise self._handlers[code].returned_a_value()
+            except USER_ERRORS as error:
+                raise rollback_for(self._handlers[code], (code, key, argument), error) from None
+            if now.closing:
+                now.closing = False
+                self._handlers[code].table.close(key)
+            if now.interrupt:
+                break
+        done = (len(some) - length_hint(cells)) // CELLS
+        self._work.messages += done - self._passed_on
+        self._queue.advance(done)
+        if self._copies:
+            self._queue.put_back(self._copies)
+            self._copies = []
+
+    def _expand(self, row: Row) -> None:
+        """Put one copy for each flow of the first few slots in the place of a message to all."""
+        _, mask, (code, frozen) = row
+        table, copies, left = self._handlers[code].table, self._copies, from_mask(mask)
+        for number in members(left & sum(1 << each for each in table.slots)):
+            if len(copies) >= FULL_CELLS or len(copies) * len(frozen) >= _COPIES_BYTES * CELLS:
+                copies += (rows.ALL, to_mask(left >> number << number), (code, frozen))
+                break
+            for address, flow in table.slots[number].flows.items():
+                copies += (code + rows.COPY, address, (flow._generation, frozen))
+        here.interrupt = True
+
+
+def _admitting(table: Table, deliver: _Admit) -> _Admit:
+    slots, slot_of, hot, create = table.slots, table.slot_of, table.hot, table.create
+
+    def admit(code: int, address: Address, argument: Any) -> Any:
+        slot = slots[slot_of(address)]
+        if slot.mail and address in slot.mail:
+            return deliver(code, address, argument)
+        flow = slot.flows.get(address)
+        if flow is None:
+            flow = create(slot, address)
+        else:
+            slot.dirty[address] = flow
+        if len(hot) >= _MOST_HOT:
+            hot.clear()
+        hot[address] = flow
+        return flow
+
+    return admit

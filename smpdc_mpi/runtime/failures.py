@@ -1,0 +1,93 @@
+"""Turning what user code raises into a short account, one for each cause."""
+
+import re
+import reprlib
+import traceback
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from smpdc_mpi.core.counts import Trouble
+from smpdc_mpi.flows import flow
+from smpdc_mpi.flows.errors import Damaged, Halt, StorageFailed
+
+USER_ERRORS = (Exception, SystemExit)
+
+_LAYERS = ("flows/", "core/", "store/", "runtime/", "host/")
+_OWN_CODE = (f"{Path(flow.__file__).parents[1]}/{name}" for name in _LAYERS)
+_HIDDEN = (*_OWN_CODE, "<smpdc ")
+_LONGEST_DETAIL = 6000
+_STRAY_ATTRIBUTE = re.compile(r"'(\w+)' object (?:has no )?attribute '(\w+)'")
+
+_short = reprlib.Repr(maxstring=60, maxother=60)
+
+
+def let_pass(error: BaseException) -> None:
+    """Raise what only passed through user code: a send can find the disk full."""
+    if isinstance(error, StorageFailed | Damaged):
+        raise error
+
+
+def is_users(filename: str) -> bool:
+    return not filename.startswith(_HIDDEN)
+
+
+def printable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+def spell_call(name: str, args: Iterable[Any], kwargs: Mapping[str, Any] | None = None) -> str:
+    named = (f"{key}={_short.repr(value)}" for key, value in (kwargs or {}).items())
+    return printable(f"{name}({', '.join([*map(_short.repr, args), *named])})")
+
+
+def reason(error: BaseException) -> str:
+    """The exception's type, and the last line of the user's that it went through."""
+    where = ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if is_users(frame.f_code.co_filename):
+            where = f" at {frame.f_code.co_filename.rpartition('/')[2]}:{line}"
+    return printable(type(error).__name__ + where)
+
+
+def account(error: BaseException) -> str:
+    """The traceback, without the runtime's own frames."""
+    if isinstance(error, Halt):
+        return printable(str(error))
+    shown = traceback.TracebackException.from_exception(error)
+    shown.stack[:] = [frame for frame in shown.stack if is_users(frame.filename)]
+    text = printable("".join(shown.format()).rstrip() + _hint(error))
+    if len(text) > _LONGEST_DETAIL:
+        half = _LONGEST_DETAIL // 2
+        return f"{text[:half]}\n...\n{text[-half:]}"
+    return text
+
+
+def _hint(error: BaseException) -> str:
+    stray = _STRAY_ATTRIBUTE.match(str(error)) if isinstance(error, AttributeError) else None
+    if stray and any(cls.__name__ == stray[1] for cls in flow.defined):
+        return (
+            f"\n{stray[2]!r} is no field of {stray[1]}. A flow's state is its annotated fields: "
+            f"check the spelling, or declare it with a default, as in `{stray[2]}: int = 0`."
+        )
+    return ""
+
+
+class Blame:
+    """Spells out the first failure of each cause, so that a million cost little more than one."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, str], Trouble] = {}
+
+    def __call__(
+        self,
+        kind: Literal["flow", "item", "task", "effect", "call"],
+        error: BaseException,
+        example: Callable[[], str],
+        name: str = "",
+    ) -> Trouble:
+        let_pass(error)
+        cause = f"{name}: {reason(error)}" if name else reason(error)
+        if (kind, cause) not in self._known:
+            self._known[kind, cause] = Trouble(kind, cause, printable(example()), account(error))
+        return self._known[kind, cause]

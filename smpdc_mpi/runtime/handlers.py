@@ -1,0 +1,91 @@
+"""The receiving half of a handler: from a row's argument to a call."""
+
+import linecache
+from collections.abc import Callable
+from typing import Any
+
+from smpdc_mpi.core.counts import Trouble
+from smpdc_mpi.flows import rows
+from smpdc_mpi.flows.freezing import Call, signature_of, thaw
+from smpdc_mpi.flows.guards import guard_of
+from smpdc_mpi.flows.keys import Address
+from smpdc_mpi.runtime.failures import USER_ERRORS, printable, spell_call
+from smpdc_mpi.runtime.table import Slot, Table
+
+
+def arguments_of(form: int, argument: Any) -> Call:
+    if form == rows.ONE:
+        return (argument,), {}
+    if form == rows.MANY:
+        return tuple(argument), {}
+    return thaw(argument if form == rows.FROZEN else argument[1])
+
+
+class Handler:
+    """One handler, with its arguments in one form."""
+
+    def __init__(self, table: Table, name: str, form: int) -> None:
+        self.table = table
+        self.form = form
+        self.name = f"{table.spec.name}.{name}"
+        self._short_name = name
+        self._function = table.spec.handlers[name]
+        self.guard = guard_of(self._function)
+        self.call = self._caller()
+
+    def _caller(self) -> Callable[[Any, Any], object]:
+        function, form = self._function, self.form
+
+        def call_thawed(flow: Any, argument: Any) -> object:
+            args, kwargs = thaw(argument if form == rows.FROZEN else argument[1])
+            return function(flow, *args, **kwargs)
+
+        if form == rows.ONE:
+            return function
+        if form == rows.MANY:
+            return lambda flow, arguments: function(flow, *arguments)
+        return call_thawed
+
+    def is_stale(self, slot: Slot, address: Address, argument: Any) -> bool:
+        """A copy of a message to all is for the flow that was there, and never revives it."""
+        if self.form != rows.COPY:
+            return False
+        flow = slot.flows.get(address)
+        return flow is None or bool(flow._generation != argument[0])
+
+    def lets_in(self, flow: Any, argument: Any) -> bool:
+        assert self.guard is not None
+        args, kwargs = arguments_of(self.form, argument)
+        signature = signature_of(self._function)
+        assert signature is not None
+        if kwargs or len(args) + 1 < len(signature.parameters):
+            bound = signature.bind(flow, *args, **kwargs)
+            bound.apply_defaults()
+            return bool(self.guard.test(*bound.args, **bound.kwargs))
+        return bool(self.guard.test(flow, *args))
+
+    def returned_a_value(self) -> TypeError:
+        return TypeError(
+            f"The handler {self.name} returned a value, which nobody would get. Pass it to a "
+            "target, or to smp.emit. If this is a helper, begin its name with an underscore."
+        )
+
+    def spell(self, address: Address, argument: Any) -> str:
+        name = f"{self.table.spec.label(address)}.{self._short_name}"
+        try:
+            return spell_call(name, *arguments_of(self.form, argument))
+        except USER_ERRORS:
+            return f"{name}(...)"
+
+    def blocked(self, slot: Slot, address: Address) -> Trouble:
+        assert self.guard is not None
+        code = getattr(self.guard.test, "__code__", None)
+        line = linecache.getline(code.co_filename, code.co_firstlineno).strip() if code else ""
+        spec, flow = self.table.spec, slot.flows.get(address)
+        fields = {name: getattr(flow, name, None) for name in spec.defaults}
+        return Trouble(
+            "blocked",
+            printable(f"{self.name} waits for {line or self.guard.test}"),
+            printable(spec.label(address)),
+            f"Its state: {spell_call(spec.name, (), fields)}",
+        )

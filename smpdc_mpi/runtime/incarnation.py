@@ -1,0 +1,168 @@
+"""One rank from a refence until the job ends or rolls back: the protocol around the engine."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import structs
+
+from smpdc_mpi.core import messages as m
+from smpdc_mpi.core.counts import Work
+from smpdc_mpi.core.master import Groups
+from smpdc_mpi.core.records import Commit, Decree, Pack
+from smpdc_mpi.runtime.background import Background
+from smpdc_mpi.runtime.committer import Committer
+from smpdc_mpi.runtime.conductor import Conductor
+from smpdc_mpi.runtime.effects import remove_receipts
+from smpdc_mpi.runtime.engine import Engine, Setting
+from smpdc_mpi.runtime.link import Arrival, Link, Post
+from smpdc_mpi.runtime.recovery import follow_moves, recover
+from smpdc_mpi.runtime.sealing import Sealer
+
+# What the first write of a small state costs. Waiting would not save it, so it delays no commit.
+_BIRTH_S = 1e-6
+
+
+class Incarnation:
+    def __init__(self, setting: Setting, post: Post, refence: Commit) -> None:
+        self.number = refence.incarnation
+        self.link = link = Link(post, refence.incarnation)
+        self.engine = engine = Engine(setting, link, refence)
+        self.background = Background(setting.ports.disk)
+        self._setting = setting
+        self._refence = refence
+        self._tuning = tuning = setting.options.tuning
+        self._sealer = Sealer(engine, tuning.fan_in)
+        self._master = Groups(refence.ranks, refence.masters).master_of(link.rank)
+        self._early: list[Arrival] = []
+        self._holding = self._owes_settled = True
+        self._probed = False
+        self._chores_at_s = self._report_at_s = 0.0
+        self._on: dict[type, Callable[[int, Any], None]] = {
+            m.Ack: engine.exchange.on_ack,
+            m.Credit: engine.exchange.on_credit,
+            m.Hungry: engine.stealing.on_hungry,
+            m.Call: lambda *_: None,
+            m.Committed: self._on_committed,
+            m.Probe: self._on_probe,
+            m.Hold: self._on_hold,
+            m.Go: self._on_go,
+        }
+        self._committer: Committer | None = None
+        self.conductor: Conductor | None = None
+        if self._master == link.rank:
+            self._committer = committer = Committer(
+                link,
+                setting.ports.disk,
+                self.background,
+                refence,
+                tuning.kept_commits,
+                engine.depot.writer,
+            )
+            self._on |= {m.Sealed: committer.on_sealed, m.Gathered: committer.on_gathered}
+        if link.rank == 0:
+            self.conductor = Conductor(setting, engine, refence, self.seal)
+            self._on |= self.conductor.handlers()
+
+    def recover(self) -> None:
+        self.engine.enter()
+        setting = self._setting
+        recover(self.engine, self._refence, setting.salvage, setting.ports.clock.now_s())
+
+    def take(self, peer: int, message: Any, payload: Any) -> None:
+        epochs = self.link.epochs
+        if message.epoch > epochs.current:
+            if not epochs.may_seal:
+                self._early.append((peer, message, payload))
+                return
+            self.seal(None)
+        if type(message) is m.Batch:
+            self.engine.exchange.on_batch(peer, message, payload)
+        else:
+            self._on[type(message)](peer, message)
+            self._chores_at_s = 0.0
+
+    def step(self, now_s: float) -> bool:
+        engine, finished = self.engine, self.background.finished
+        while finished:
+            finished.popleft()()
+        running = not (self._holding or self._setting.paused)
+        worked = running and engine.run_a_slice(now_s)
+        if now_s >= self._chores_at_s:
+            self._chores(now_s, running)
+            worked |= running and bool(engine.queue.count)
+        if engine.exchange.channels.congested:
+            engine.exchange.transmit()
+        return worked
+
+    def _chores(self, now_s: float, running: bool) -> None:
+        engine, link = self.engine, self.link
+        self._chores_at_s = now_s + self._tuning.chores_s
+        if running:
+            engine.chores(now_s)
+        else:
+            engine.outbox.flush()
+        engine.exchange.transmit()
+        engine.exchange.acknowledge()
+        engine.exchange.feel(engine.pressure())
+        engine.depot.make_room()
+        if self._owes_settled and not engine.exchange.channels.unacknowledged:
+            self._owes_settled = False
+            link.send(0, m.Settled())
+        if self._probed and running and not engine.busy:
+            self._probed = False
+            link.send(0, engine.quiet())
+        if now_s >= self._report_at_s:
+            self._report_at_s = now_s + max(self._tuning.report_s, link.size / 1000)
+            link.send(0, m.Report(engine.work + Work(), engine.stock(), engine.feeds.items_left))
+        if self.conductor:
+            self.conductor.step(now_s, running)
+
+    def seal(self, decree: Decree | None) -> None:
+        clock, disk = self._setting.ports.clock, self._setting.ports.disk
+        began_s = clock.cpu_s()
+        seal, writer = self._sealer.seal(self.link.epochs.current, decree)
+        self.link.epochs.advance()
+        if self._committer:
+            self._committer.call()
+        cost_s = clock.cpu_s() - began_s
+        for archive in self.engine.archives.values():
+            cost_s -= min(archive.table.births * _BIRTH_S, cost_s)
+            archive.table.births = 0
+
+        def write() -> tuple[dict[str, Pack], float]:
+            began_s = clock.cpu_s()
+            return {writer.id: writer.write(disk)}, clock.cpu_s() - began_s
+
+        def report(written: tuple[dict[str, Pack], float]) -> None:
+            packs, writing_s = written
+            self.engine.depot.shelf.add(packs)
+            whole = structs.replace(seal, packs=seal.packs | packs)
+            self.link.send(self._master, m.Sealed(whole, cost_s + writing_s))
+
+        if writer.size_bytes:
+            self.background.run(write, report)
+        else:
+            report(({}, 0.0))
+
+    def _on_committed(self, _: int, message: m.Committed) -> None:
+        commit, engine, disk = message.commit, self.engine, self._setting.ports.disk
+        self.link.epochs.committed = commit.epoch
+        engine.tasks.committed()
+        if spent := engine.effects.committed():
+            self.background.run(lambda: remove_receipts(disk, spent))
+        if any(token == commit.number for *_, token in commit.moved):
+            follow_moves(engine, commit)
+            self._owes_settled = True
+        if self.conductor and self._committer:
+            self.conductor.committed(commit, self._committer.cost_s)
+        self.link.post.due.extendleft(reversed(self._early))
+        self._early = []
+
+    def _on_probe(self, *_: object) -> None:
+        self._probed = True
+
+    def _on_hold(self, *_: object) -> None:
+        self._holding = self._owes_settled = True
+
+    def _on_go(self, *_: object) -> None:
+        self._holding = False

@@ -1,0 +1,61 @@
+"""Sending and receiving the protocol's messages."""
+
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+
+from smpdc_mpi.core import messages
+from smpdc_mpi.core.epochs import Epochs
+from smpdc_mpi.core.messages import Message
+from smpdc_mpi.runtime.ports import Network
+
+type Arrival = tuple[int, Any, bytes | memoryview | None]
+"""The sender, its message, and a large batch's rows."""
+
+
+class Post:
+    """A job's messages. One that a rank sends to itself arrives like any other."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.rank = network.rank
+        self.size = network.size
+        self.due: deque[Arrival] = deque()
+        """What is taken in before anything new from the network."""
+
+    def send(self, rank: int, message: Message) -> None:
+        if rank == self.rank:
+            self.due.append((rank, message, None))
+        else:
+            self.network.send(rank, messages.encode(message))
+
+    def send_to(self, ranks: Iterable[int], message: Message) -> None:
+        for rank in ranks:
+            self.send(rank, message)
+
+    def others(self) -> list[int]:
+        return [rank for rank in range(self.size) if rank != self.rank]
+
+
+class Link:
+    """One incarnation's messages, stamped with it and with the sender's epoch."""
+
+    def __init__(self, post: Post, incarnation: int) -> None:
+        self.post = post
+        self.rank = post.rank
+        self.size = post.size
+        self.incarnation = incarnation
+        self.epochs = Epochs()
+
+    def send(self, rank: int, message: Message) -> None:
+        self.send_to([rank], message)
+
+    def send_to(self, ranks: Iterable[int], message: Message) -> None:
+        message.incarnation, message.epoch = self.incarnation, self.epochs.current
+        self.post.send_to(ranks, message)
+
+    def send_to_all(self, message: Message) -> None:
+        self.send_to(range(self.size), message)
+
+    def send_to_others(self, message: Message) -> None:
+        self.send_to(self.post.others(), message)

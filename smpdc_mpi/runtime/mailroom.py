@@ -1,0 +1,166 @@
+"""All of a rank's mailboxes, and what was set aside because it failed.
+
+Neither is stored as such. A seal holds their rows, and recovery delivers them again: guards are
+tested anew, and what failed gets its next try.
+"""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from smpdc_mpi.core.counts import Trouble
+from smpdc_mpi.flows.keys import Address
+from smpdc_mpi.flows.rows import CELLS, Row, Rows
+from smpdc_mpi.runtime.backlog import Image
+from smpdc_mpi.runtime.depot import Depot, Parcel
+from smpdc_mpi.runtime.mailbox import Mailbox, Standing
+from smpdc_mpi.runtime.table import Slot, Table
+
+
+@dataclass
+class _SealedSlot:
+    parcels: list[Parcel]
+    tails: Parcel | None
+    troubles: list[Trouble]
+
+
+def _counted(troubles: Counter[Trouble]) -> list[Trouble]:
+    return [structs.replace(trouble, count=count) for trouble, count in troubles.items()]
+
+
+class Mailroom:
+    def __init__(self, depot: Depot) -> None:
+        self.ready: deque[tuple[Table, Slot, Address]] = deque()
+        self.rows = dict.fromkeys(Standing, 0)
+        self.failed_flows = 0
+        self._depot = depot
+        self._slots: dict[Slot, _SealedSlot | None] = {}
+
+    def hold(self, table: Table, slot: Slot, row: Row) -> None:
+        box = self._box(table, slot, row[1])
+        box.append(row, self._depot)
+        box.code = box.code or row[0]
+        self.rows[box.standing] += 1
+
+    def fail(self, table: Table, slot: Slot, row: Row, trouble: Trouble) -> None:
+        box = self._box(table, slot, row[1])
+        self._stand(box, Standing.FAILED)
+        box.put_first(row, self._depot)
+        box.failure = trouble
+        self.rows[Standing.FAILED] += 1
+        self.failed_flows += 1
+
+    def wake(self, table: Table, slot: Slot, address: Address) -> None:
+        """The flow's state has changed, so its guards may have."""
+        self._stand(self._box(table, slot, address), Standing.READY)
+        self.ready.append((table, slot, address))
+
+    def take(
+        self,
+        table: Table,
+        slot: Slot,
+        address: Address,
+        wanted: Callable[[Row], bool],
+        shut: set[int],
+    ) -> Row | None:
+        """A ready flow's oldest wanted row. Either way it is blocked, until `wake`."""
+        box = self._box(table, slot, address)
+        self._stand(box, Standing.BLOCKED)
+        row = box.take(wanted, shut, self._depot)
+        if row:
+            self.rows[Standing.BLOCKED] -= 1
+        if not box.count:
+            del slot.mail[address]
+        return row
+
+    def _box(self, table: Table, slot: Slot, address: Address) -> Mailbox:
+        self._changed(slot)
+        if address not in slot.mail:
+            slot.mail[address] = Mailbox()
+            table.hot.pop(address, None)
+        return slot.mail[address]
+
+    def _changed(self, slot: Slot) -> None:
+        sealed = self._slots.get(slot)
+        if sealed and sealed.tails:
+            self._depot.release(sealed.tails)
+        self._slots[slot] = None
+
+    def _stand(self, box: Mailbox, standing: Standing) -> None:
+        self.rows[box.standing] -= box.count
+        self.rows[standing] += box.count
+        box.standing = standing
+
+    def hand_over(self, slots: set[Slot]) -> Iterator[Rows]:
+        """Give up the mailboxes of slots that move away."""
+        self.ready = deque(each for each in self.ready if each[1] not in slots)
+        for slot in [slot for slot in self._slots if slot in slots]:
+            self._changed(slot)
+            del self._slots[slot]
+            for box in slot.mail.values():
+                self.rows[box.standing] -= box.count
+                self.failed_flows -= box.standing is Standing.FAILED
+                for parcel in box.parcels:
+                    rows = self._depot.rows(parcel)[parcel.skip * CELLS :]
+                    self._depot.release(parcel)
+                    yield rows
+                yield box.tail
+
+    def seal(
+        self, blocked_on: Callable[[int, Slot, Address], Trouble]
+    ) -> tuple[list[Parcel], list[Trouble]]:
+        parcels: list[Parcel] = []
+        troubles: list[Trouble] = []
+        for slot, sealed in list(self._slots.items()):
+            if not slot.mail:
+                del self._slots[slot]
+                continue
+            if sealed is None:
+                sealed = self._slots[slot] = self._seal_slot(slot, blocked_on)
+            parcels += sealed.parcels
+            troubles += sealed.troubles
+        return parcels, troubles
+
+    def _seal_slot(
+        self, slot: Slot, blocked_on: Callable[[int, Slot, Address], Trouble]
+    ) -> _SealedSlot:
+        parcels: list[Parcel] = []
+        rows: Rows = []
+        troubles = Counter[Trouble]()
+        examples: dict[int, Trouble] = {}
+        for address, box in slot.mail.items():
+            parcels += box.parcels
+            rows += box.tail
+            if box.failure:
+                troubles[box.failure] += 1
+            elif box.standing is Standing.BLOCKED:
+                if box.code not in examples:
+                    examples[box.code] = blocked_on(box.code, slot, address)
+                troubles[examples[box.code]] += 1
+        tails = self._depot.packed(rows) if rows else None
+        return _SealedSlot([*parcels, tails] if tails else parcels, tails, _counted(troubles))
+
+
+class Parked:
+    """Items, tasks and calls that failed."""
+
+    def __init__(self, depot: Depot) -> None:
+        self.count = 0
+        self._depot = depot
+        self._box = Mailbox()
+        self._tail = Image(depot)
+        self._troubles = Counter[Trouble]()
+
+    def blame(self, trouble: Trouble, count: int = 1) -> None:
+        self.count += count
+        self._troubles[trouble] += count
+
+    def keep(self, row: Row) -> None:
+        self._box.append(row, self._depot)
+        self._tail.changed()
+
+    def seal(self) -> tuple[list[Parcel], list[Trouble]]:
+        tail = self._tail.parcels(iter(self._box.tail))
+        return self._box.parcels + tail, _counted(self._troubles)

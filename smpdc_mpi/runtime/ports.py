@@ -1,0 +1,78 @@
+"""All that a rank knows of the world. `host/` has these for real, and `sim/` has them simulated."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from smpdc_mpi.core.records import Commit
+from smpdc_mpi.flows.rows import Rows
+from smpdc_mpi.flows.tasks import Cause
+from smpdc_mpi.store.disk import Disk
+
+
+class Network(Protocol):
+    """Reliable, and in order between each pair of ranks. Neither call blocks."""
+
+    rank: int
+    size: int
+
+    def send(self, rank: int, frame: bytes, payload: bytes | None = None) -> None: ...
+
+    def receive(self) -> tuple[int, bytes | memoryview, bytes | memoryview | None] | None: ...
+
+
+class Storage(Disk, Protocol):
+    def in_background(self, job: Callable[[], None]) -> None:
+        """Run jobs one after the other, off the rank's thread."""
+
+
+class Clock(Protocol):
+    def now_s(self) -> float:
+        """Never goes back."""
+
+    def wall_s(self) -> float:
+        """Means the same to a later job."""
+
+    def cpu_s(self) -> float:
+        """The processor time of the calling thread."""
+
+    def nonce(self) -> str:
+        """Letters and digits that no other job will draw."""
+
+
+class Crash(NamedTuple):
+    """A try that did not return."""
+
+    cause: Cause
+    reason: str
+    """One line that is the same for all tries that failed in this way."""
+    traceback: str
+
+
+type Outcome = bytes | Crash
+"""What a task sent, as encoded rows, or why it failed."""
+
+
+class Tasks(Protocol):
+    """A child process that works through a batch of tasks or effects, in order."""
+
+    def start(self, batch: Rows, refence: Commit) -> None:
+        """Only when the batch before it is over."""
+
+    def poll(self) -> list[Outcome]:
+        """The next outcomes. A signal or timeout ends the batch: the rest have not started."""
+
+    def recall(self) -> int:
+        """Take back the tasks that have not started, and say how many of the last that is."""
+
+    def kill(self) -> None:
+        """End the batch at once, without outcomes."""
+
+
+@dataclass(frozen=True)
+class Ports:
+    network: Network
+    disk: Storage
+    clock: Clock
+    tasks: Tasks
+    log: Callable[[str], None]

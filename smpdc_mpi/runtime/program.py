@@ -1,0 +1,112 @@
+"""A loaded program, and the numbers by which a run knows its classes and handlers."""
+
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from smpdc_mpi.core.records import Schema
+from smpdc_mpi.flows import flow, rows
+from smpdc_mpi.flows.context import Arguments, Scene, here
+from smpdc_mpi.flows.effects import Effect, Publication
+from smpdc_mpi.flows.errors import Refused
+from smpdc_mpi.flows.inputs import Input
+from smpdc_mpi.flows.rows import Rows
+from smpdc_mpi.flows.spec import Spec
+from smpdc_mpi.runtime.fingerprint import assigned_globals
+from smpdc_mpi.runtime.loading import Loaded
+
+_BUILT_IN = (Input, Effect, Publication)
+
+
+@dataclass(frozen=True)
+class Program:
+    loaded: Loaded
+    arguments: dict[str, Any]
+    inputs: list[str]
+    """The files that it declared as it was imported."""
+
+    @property
+    def start(self) -> Callable[..., object]:
+        start: Callable[..., object] = self.loaded.module.start
+        return start
+
+    def scene(self, seed: int) -> Scene:
+        """For code that runs outside the job, as `finish` does."""
+        return Scene(Arguments(**self.arguments), seed)
+
+
+def prepared(loaded: Loaded, arguments: dict[str, Any]) -> Program:
+    """Call it right after loading, while the inputs that the program declared are at hand."""
+    if assigned := assigned_globals(loaded):
+        raise Refused(
+            f"`start` assigns to the module global {assigned[0]}. It runs once, on one rank, so "
+            "other ranks and later jobs would not see the value.\n"
+            "Read the arguments of `start` with smp.args() instead, or keep the value in a flow."
+        )
+    specs_of(loaded)
+    inputs, here.scene = sorted(here.scene.inputs), Scene()
+    return Program(loaded, arguments, inputs)
+
+
+def specs_of(loaded: Loaded) -> dict[str, Spec]:
+    """The flow classes of the program's own modules, and of the libraries that those import."""
+    own = [each for each in loaded.modules.values() if type(each) is ModuleType]
+    libraries = _packages_named_in(own) - {__name__.partition(".")[0]}
+    found = {cls._spec.name: cls._spec for cls in _BUILT_IN}
+    for cls in sorted(flow.defined, key=lambda cls: (cls.__module__, cls.__qualname__)):
+        home = cls.__module__
+        if home not in loaded.modules and home.partition(".")[0] not in libraries:
+            continue
+        module: Any = loaded.modules.get(home) or sys.modules.get(home)
+        if type(module) is not ModuleType or vars(module).get(cls.__qualname__) is not cls:
+            continue
+        if other := found.get(cls._spec.name):
+            raise Refused(
+                f"There are two flow classes named {other.name}, in {other.cls.__module__} and "
+                f"in {home}. A run knows a class by its name alone, so rename one."
+            )
+        found[cls._spec.name] = cls._spec
+    return found
+
+
+def _packages_named_in(modules: Iterable[ModuleType]) -> set[str]:
+    names = (
+        value.__name__ if type(value) is ModuleType else value.__module__
+        for module in modules
+        for value in vars(module).values()
+        if type(value) in (ModuleType, type(specs_of)) or issubclass(type(value), type)
+    )
+    return {name.partition(".")[0] for name in names if name}
+
+
+class Binding:
+    """Points a program's senders at one set of buffers."""
+
+    def __init__(self, loaded: Loaded, schema: Schema) -> None:
+        by_name = specs_of(loaded)
+        self.schema = schema
+        self.specs = {
+            cls: by_name[shape.name]
+            for cls, shape in enumerate(schema.classes)
+            if shape.name in by_name
+        }
+        self.codes: dict[int, dict[str, int]] = {cls: {} for cls in self.specs}
+        for number, (cls, name) in enumerate(schema.handlers):
+            if cls in self.specs and name in self.specs[cls].handlers:
+                self.codes[cls][name] = rows.FIRST_HANDLER + number * rows.FORMS
+
+    def handler_of(self, code: int) -> tuple[int, str]:
+        return self.schema.handlers[(code - rows.FIRST_HANDLER) // rows.FORMS]
+
+    def enter(self, scene: Scene, routes: dict[int, list[Rows]]) -> None:
+        """`routes[cls][slot]` is the buffer for a slot's messages."""
+        here.scene, here.actor = scene, None
+        for cls, spec in self.specs.items():
+            spec.senders.bind(self.codes[cls], routes[cls])
+
+    def leave(self) -> None:
+        here.scene, here.actor = Scene(), None
+        for spec in self.specs.values():
+            spec.senders.unbind()

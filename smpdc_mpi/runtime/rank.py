@@ -1,0 +1,229 @@
+"""One rank of a job, from its start to its end. Whoever drives it calls `step` until `ended`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from smpdc_mpi.core import messages as m
+from smpdc_mpi.core.records import Commit
+from smpdc_mpi.flows.errors import Exit, Halt
+from smpdc_mpi.runtime.accounts import counted
+from smpdc_mpi.runtime.caution import THOROUGH, Rollback
+from smpdc_mpi.runtime.conductor import Progress
+from smpdc_mpi.runtime.ending import Ended, Ending
+from smpdc_mpi.runtime.engine import Setting
+from smpdc_mpi.runtime.incarnation import Incarnation
+from smpdc_mpi.runtime.link import Arrival, Post
+from smpdc_mpi.runtime.refencing import Starter, roll_back
+from smpdc_mpi.runtime.steering import Steering
+from smpdc_mpi.runtime.watch import Watch
+from smpdc_mpi.store.damage import storage_failed
+from smpdc_mpi.store.ledger import Ledger
+from smpdc_mpi.store.signs import Sign
+from smpdc_mpi.store.snapshot import Snapshot
+
+_MESSAGES_IN_A_STEP = 64
+_ROUNDS_S = 0.02
+
+
+class Silence(Halt):
+    code = Exit.STOPPED
+
+
+class Rank:
+    def __init__(self, setting: Setting, job: str, hosts: list[str]) -> None:
+        """`job` is the same nonce on every rank. `hosts` name the ranks' machines."""
+        ports = setting.ports
+        self.setting = setting
+        self.incarnation: Incarnation | None = None
+        self._job = job
+        self._hosts = hosts
+        self._now_s = ports.clock.now_s
+        self._post = post = Post(ports.network)
+        self._ledger = Ledger(ports.disk)
+        self._ending = ending = Ending(post, ports.clock, self._ledger)
+        self._watch = Watch(post, ports.disk, job, setting.options.lease_ttl_s)
+        self._steering = Steering(setting, post, job) if post.rank == 0 else None
+        self._newest = self._undone = 0
+        self._early: list[Arrival] = []
+        self._checked = 0
+        self._rounds_at_s = 0.0
+        self._must_start = post.rank == 0
+        self._on: dict[type, Callable[[int, Any], None]] = {
+            m.Begin: self._on_begin,
+            m.Undo: self._on_undo,
+            m.Check: self._on_check,
+            m.Checked: self._on_checked,
+            m.Pause: self._on_pause,
+            m.Stop: self._on_stop,
+            m.Alive: self._watch.on_alive,
+        }
+        self._on_ending: dict[type, Callable[[int, Any], None]] = {
+            m.Verdict: ending.on_verdict,
+            m.End: ending.on_end,
+            m.Bye: ending.on_bye,
+        }
+
+    @property
+    def ended(self) -> Ended | None:
+        return self._ending.ended
+
+    @property
+    def eager(self) -> bool:
+        """Whether the next step has something to do, even if nothing arrives."""
+        return bool(self._post.due)
+
+    @property
+    def has_refenced(self) -> bool:
+        return self._newest > 0
+
+    def progress(self) -> Progress | None:
+        """On the first rank, while the job runs."""
+        conductor = self.incarnation and self.incarnation.conductor
+        return conductor.progress() if conductor else None
+
+    def sign(self) -> Sign:
+        if ended := self.ended:
+            return Sign(exit=ended.code, message=ended.text, acks=ended.acks)
+        sign = Sign(paused=self.setting.paused)
+        if progress := self.progress():
+            sign.life, sign.stock = progress.life, progress.stock
+        return sign
+
+    def stop(self, reason: str) -> None:
+        """Ask the job to commit and exit 75."""
+        self._post.send(0, m.Stop(reason))
+
+    def step(self) -> bool:
+        """Do a little of whatever can be done. Returns whether there was any of the program's."""
+        try:
+            self._receive()
+            now_s = self._now_s()
+            worked = self.incarnation.step(now_s) if self.incarnation else False
+            if now_s >= self._rounds_at_s:
+                self._make_rounds(now_s)
+            return worked
+        except Rollback as rollback:
+            self._ask_to_undo(rollback)
+        except Halt as halt:
+            self._fail(halt)
+        except OSError as error:
+            self._fail(storage_failed(self.setting.ports.disk, error))
+        return True
+
+    def _receive(self) -> None:
+        due, receive = self._post.due, self._post.network.receive
+        for _ in range(_MESSAGES_IN_A_STEP):
+            if due:
+                peer, message, payload = due.popleft()
+            elif arrived := receive():
+                peer, frame, payload = arrived
+                message = m.decode(frame)
+            else:
+                return
+            incarnation = self.incarnation
+            if incarnation and message.incarnation == incarnation.number:
+                incarnation.take(peer, message, payload)
+            else:
+                self._take(peer, message, payload)
+
+    def _take(self, peer: int, message: Any, payload: Any) -> None:
+        if take := self._on_ending.get(type(message)):
+            self._leave_incarnation()
+            take(peer, message)
+            self._rounds_at_s = 0.0
+        elif self._ending.begun:
+            pass
+        elif message.incarnation == 0:
+            self._on[type(message)](peer, message)
+        elif message.incarnation > self._newest:
+            self._early.append((peer, message, payload))
+        elif self.incarnation and type(message) in (m.Batch, m.Sealed):
+            self.incarnation.engine.work.refused += 1
+
+    def _make_rounds(self, now_s: float) -> None:
+        self._rounds_at_s = now_s + _ROUNDS_S
+        if self._ending.begun:
+            self._ending.step(now_s)
+            return
+        if self._must_start:
+            self._must_start = False
+            self._start()
+        if self._steering:
+            self._steering.step(now_s)
+        if now_s >= self._watch.next_look_s and (rank := self._watch.look(now_s)) is not None:
+            raise Silence(
+                f"Rank {rank} on {self._hosts[rank]} has been silent for "
+                f"{self.setting.options.lease_ttl_s:g} s. The last commit stands.\n"
+                "Run the same line again, on hosts that are up."
+            )
+
+    def _fail(self, halt: Halt) -> None:
+        self._leave_incarnation()
+        self._ending.fail(halt, silent=isinstance(halt, Silence))
+        self._rounds_at_s = 0.0
+
+    def _start(self) -> None:
+        commit = Starter(self.setting, self._job).take_over()
+        label, log = self.setting.ports.disk.label, self.setting.ports.log
+        ranks = counted(self._post.size, "rank")
+        if commit.job != self._job:
+            log(f"{label} is finished already, at commit {commit.number}.")
+            self._post.send_to(range(self._post.size), m.Check(commit))
+            return
+        if commit.starts_afresh:
+            log(f"Starting a new run in {label}, on {ranks}.")
+        else:
+            handled = f"{commit.life.handled:,} handled"
+            log(f"Resuming {label} from commit {commit.number - 1} ({handled}), on {ranks}.")
+        self._begin_everywhere(commit)
+
+    def _begin_everywhere(self, refence: Commit) -> None:
+        self._post.send_to(range(self._post.size), m.Begin(refence, dict(self.setting.rollbacks)))
+
+    def _on_begin(self, _: int, begin: m.Begin) -> None:
+        self._leave_incarnation()
+        self._ending.job = self._job
+        self._newest = begin.refence.incarnation
+        self.setting.rollbacks |= begin.rollbacks
+        self.incarnation = Incarnation(self.setting, self._post, begin.refence)
+        self.incarnation.recover()
+        self._post.due.extendleft(reversed(self._early))
+        self._early = []
+
+    def _leave_incarnation(self) -> None:
+        if incarnation := self.incarnation:
+            self.incarnation = None
+            self.setting.salvage = incarnation.engine.leave()
+
+    def _ask_to_undo(self, rollback: Rollback) -> None:
+        self._leave_incarnation()
+        if rollback.suspect:
+            self.setting.suspects.add(rollback.suspect)
+        self._post.send(0, m.Undo(self._newest, rollback.cls, not rollback.suspect, rollback.text))
+
+    def _on_undo(self, _: int, undo: m.Undo) -> None:
+        if undo.failed_in <= self._undone:
+            return
+        self._undone = undo.failed_in
+        self._leave_incarnation()
+        rollbacks = self.setting.rollbacks
+        rollbacks[undo.cls] = THOROUGH if undo.thoroughly else rollbacks.get(undo.cls, 0) + 1
+        refence = roll_back(self._ledger, self._job)
+        self.setting.ports.log(f"{undo.text}. Going back to the last commit to try it again.")
+        self._begin_everywhere(refence)
+
+    def _on_check(self, _: int, check: m.Check) -> None:
+        self._ending.job = check.head.job
+        Snapshot(self.setting.ports.disk, check.head).verify(self._post.rank, self._post.size)
+        self._post.send(0, m.Checked())
+
+    def _on_checked(self, *_: object) -> None:
+        self._checked += 1
+        if self._checked == self._post.size:
+            self._post.send(0, m.Verdict(Exit.FINISHED, ""))
+
+    def _on_pause(self, _: int, pause: m.Pause) -> None:
+        self.setting.paused = pause.paused
+
+    def _on_stop(self, _: int, stop: m.Stop) -> None:
+        self.setting.stop_reason = self.setting.stop_reason or stop.reason

@@ -1,0 +1,84 @@
+"""One part of a source, open for reading, and the row from which it can be opened again."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from smpdc_mpi.flows import rows, values
+from smpdc_mpi.flows.rows import Row
+from smpdc_mpi.flows.sources import Source
+from smpdc_mpi.flows.targets import AnyTarget
+
+
+class Place(NamedTuple):
+    """The argument of a PART row. Positions count a part's items from 0."""
+
+    plan: bytes
+    part: bytes
+    size: int | None
+    cursor: bytes | None
+    cursor_position: int
+    position: int
+    only: list[int] | None
+    """The positions that failed in an earlier run, when all others are done."""
+
+    @property
+    def left(self) -> int | None:
+        if self.only is not None:
+            return len(self.only)
+        return None if self.size is None else self.size - self.position
+
+
+class Reading:
+    def __init__(self, identity: bytes, place: Place) -> None:
+        self.identity = identity
+        self.place = place
+        """Everything before its position is done."""
+        self.source: Source[Any]
+        self.fn: AnyTarget
+        self.batch: int | None
+        self.source, self.fn, self.batch = values.decode(place.plan)
+        self._part = values.decode(place.part)
+        cursor = None if place.cursor is None else values.decode(place.cursor)
+        self._chunks: Iterator[tuple[Sequence[Any], Any]] = iter(
+            self.source.read(self._part, cursor)
+        )
+        self._items: list[Any] = []
+        self._first = place.cursor_position
+        self._cursors: deque[tuple[int, bytes]] = deque()
+
+    @property
+    def row(self) -> Row:
+        return rows.PART, self.identity, tuple(self.place)
+
+    def where(self, position: int) -> str:
+        return self.source.where(self._part, position)
+
+    def ahead(self, most: int) -> list[Any]:
+        """The next items, or whole batches of them; nothing at the part's end."""
+        position, batch = self.place.position, self.batch
+        while self._first + len(self._items) < position + (batch or 1) and self._read(position):
+            pass
+        start = position - self._first
+        if batch is None:
+            return self._items[start : start + most]
+        count = max(min(most, len(self._items) - start) // batch, 1)
+        lists = (self._items[at : at + batch] for at in range(start, start + count * batch, batch))
+        return [each for each in lists if each]
+
+    def _read(self, position: int) -> bool:
+        done = min(position - self._first, len(self._items))
+        del self._items[:done]
+        self._first += done
+        for items, cursor in self._chunks:
+            self._items.extend(items)
+            self._cursors.append((self._first + len(self._items), values.encode(cursor)))
+            return True
+        return False
+
+    def advance(self, position: int) -> None:
+        place = self.place
+        cursor_position, cursor = place.cursor_position, place.cursor
+        while self._cursors and self._cursors[0][0] <= position:
+            cursor_position, cursor = self._cursors.popleft()
+        self.place = Place(*place[:3], cursor, cursor_position, position, place.only)

@@ -1,0 +1,139 @@
+"""Zero-TTL refencing: a job takes a run over by appending a commit, and waits for nobody.
+
+Whatever older job still lives loses its next append.
+"""
+
+from typing import NamedTuple
+
+from msgspec import structs
+
+from smpdc_mpi.core.counts import Stock, Work
+from smpdc_mpi.core.master import Groups
+from smpdc_mpi.core.records import Commit, Epoch, Origin, Token
+from smpdc_mpi.flows.errors import Refused
+from smpdc_mpi.runtime import belonging
+from smpdc_mpi.runtime.engine import Setting
+from smpdc_mpi.runtime.evolution import accepted, fits
+from smpdc_mpi.runtime.program import specs_of
+from smpdc_mpi.store import inbox
+from smpdc_mpi.store.ledger import Ledger
+from smpdc_mpi.store.run import no_run
+from smpdc_mpi.store.snapshot import Snapshot
+
+
+class _Choice(NamedTuple):
+    origin: Origin
+    afresh: bool
+
+
+def _refence(head: Commit | None, job: str, ranks: int, masters: int, choice: _Choice) -> Commit:
+    """It names the head's manifests even for a fresh start: they go only once `start` commits."""
+    number, incarnation = (head.number + 1, head.incarnation + 1) if head else (1, 1)
+    origin, afresh = choice
+    stock = head.stock if head else Stock()
+    return Commit(
+        number=number,
+        previous=head.hash if head else "",
+        writer=job,
+        job=job,
+        incarnation=incarnation,
+        epoch=Epoch(0),
+        refence=Token(number),
+        previous_refence=_last_refence(head),
+        floor=head.floor if head else 1,
+        ranks=ranks,
+        masters=masters,
+        origin=structs.replace(origin, first_incarnation=incarnation) if afresh else origin,
+        owner=(head.owner if head else None) if afresh else number,
+        state=head.state if head and afresh else "open",
+        manifests=head.manifests if head else [],
+        inbox=head.inbox if head else 0,
+        life=head.life if head else Work(),
+        groups=[Work() for _ in range(masters)],
+        recovered=Stock() if afresh else stock,
+        stock=stock,
+        troubles=head.troubles if head and afresh else [],
+    )
+
+
+def _last_refence(head: Commit | None) -> tuple[int, str] | None:
+    if head and head.is_refence:
+        return head.number, head.hash
+    return head.previous_refence if head else None
+
+
+def roll_back(ledger: Ledger, job: str) -> Commit:
+    """A refence on the job's own newest commit. On any other, the job has been fenced."""
+    while True:
+        head = ledger.check_fence(job)
+        choice = _Choice(ledger.origin(head.refence), head.starts_afresh)
+        draft = _refence(head, job, head.ranks, head.masters, choice)
+        draft = structs.replace(draft, groups=head.groups, recovered=head.recovered)
+        if refence := ledger.append(draft):
+            return refence
+
+
+class Starter:
+    def __init__(self, setting: Setting, job: str) -> None:
+        self._setting = setting
+        self._options = setting.options
+        self._disk = setting.ports.disk
+        self._ledger = Ledger(self._disk)
+        self._job = job
+        run = setting.ports.clock.nonce()
+        self._wanted = belonging.origin_of(setting.program, self._options.seed, run)
+        self._resumable: dict[int, Origin] = {}
+
+    def take_over(self) -> Commit:
+        """This job's refence; or the head, if the run is finished and there is nothing to do."""
+        ranks = self._setting.ports.network.size
+        masters = Groups.needed(ranks, self._options.workers_per_master)
+        while True:
+            # Packs come after the first commit, so they are looked for first.
+            absent = no_run(self._disk)
+            head, choice = self._ledger.at_head(self._choose) or (None, _Choice(self._wanted, True))
+            if head is None and not isinstance(absent, Refused):
+                raise absent
+            if choice is None:
+                assert head is not None
+                return head
+            if refence := self._ledger.append(_refence(head, self._job, ranks, masters, choice)):
+                return refence
+
+    def _choose(self, head: Commit) -> tuple[Commit, _Choice | None]:
+        """Slow the first time, and then quick, so that a live job cannot keep this one out."""
+        if head.owner is None or (self._options.fresh and head.state != "open"):
+            self._ledger.verify(head)
+            return head, _Choice(self._wanted, True)
+        if head.owner not in self._resumable:
+            self._ledger.verify(head)
+            origin = self._resumed_origin(head, self._ledger.origin(head.owner))
+            if origin is None:
+                return head, _Choice(self._wanted, True)
+            self._resumable[head.owner] = origin
+        origin = self._resumable[head.owner]
+        unread = any(rows for _, rows in inbox.unread(self._disk, head.inbox, origin.run))
+        return head, _Choice(origin, False) if head.state != "finished" or unread else None
+
+    def _resumed_origin(self, head: Commit, stored: Origin) -> Origin | None:
+        """None if the run is another job's, and is to be discarded."""
+        label, options, wanted = self._disk.label, self._options, self._wanted
+        difference = belonging.difference(label, stored, wanted)
+        accepts = difference and difference.is_code and options.accept_changes
+        if accepts or not difference:
+            snapshot = Snapshot(self._disk, head)
+            difference = belonging.changed_input(label, stored, snapshot)
+        if difference:
+            if options.fresh:
+                return None
+            raise Refused(difference.text)
+        specs = specs_of(self._setting.program.loaded)
+        # A library's flow classes can change without the program's code.
+        if not accepts and fits(stored.schema, specs):
+            return stored
+        return structs.replace(
+            wanted,
+            run=stored.run,
+            first_incarnation=stored.first_incarnation,
+            schema=accepted(stored.schema, specs, snapshot),
+        )

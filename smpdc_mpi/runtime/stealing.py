@@ -1,0 +1,56 @@
+"""Idle ranks get the tasks that would wait on busy ones, over the ordinary channels.
+
+Nobody polls. A rank counts every other as hungry until it has fed it, and a rank that runs dry
+tells those who fed it. So the messages grow with the gifts, not with the square of the ranks.
+"""
+
+from smpdc_mpi.core.messages import Hungry
+from smpdc_mpi.flows import rows
+from smpdc_mpi.flows.rows import CELLS, Row, each, weight_bytes
+from smpdc_mpi.runtime.backlog import Backlog
+from smpdc_mpi.runtime.link import Link
+from smpdc_mpi.runtime.outbox import Outbox
+from smpdc_mpi.runtime.tasks import BATCH_S, TaskRunner
+
+_LARGEST_GIFT = 2048
+
+
+class Stealing:
+    def __init__(self, link: Link, outbox: Outbox, runner: TaskRunner, effects: Backlog) -> None:
+        self._link = link
+        self._outbox = outbox
+        self._runner = runner
+        self._backlogs = runner.queue, effects
+        following = ((link.rank + offset) % link.size for offset in range(1, link.size))
+        self._hungry = dict.fromkeys(following)
+        self._feeders: set[int] = set()
+
+    def on_hungry(self, peer: int, _: Hungry) -> None:
+        self._hungry[peer] = None
+
+    def on_gift(self, row: Row) -> None:
+        self._feeders.add(row[1])
+
+    def step(self, now_s: float) -> None:
+        """Call it with the outbox flushed, so that every task is in a backlog."""
+        runner = self._runner
+        if runner.in_hand:
+            if self._hungry and now_s - runner.started_s > 2 * BATCH_S:
+                runner.recall()
+            for backlog in self._backlogs:
+                while self._hungry and backlog.count:
+                    self._give(backlog)
+        elif self._feeders and not any(backlog.count for backlog in self._backlogs):
+            self._link.send_to(sorted(self._feeders), Hungry())
+            self._feeders.clear()
+
+    def _give(self, backlog: Backlog) -> None:
+        share = min(-(-backlog.count // (len(self._hungry) + 1)), _LARGEST_GIFT)
+        peer = next(iter(self._hungry))
+        del self._hungry[peer]
+        while share:
+            some = backlog.take(share)
+            share -= len(some) // CELLS
+            for code, key, argument in each(some):
+                self._outbox.put(peer, code, key, argument, weight_bytes(argument))
+        self._outbox.put(peer, rows.GAVE, self._link.rank, None, 0)

@@ -1,0 +1,102 @@
+"""What becomes of a task's or effect's try: its sends, another try, `failed`, or parking."""
+
+from typing import Any, Literal
+
+from smpdc_mpi.core.counts import Trouble, Work
+from smpdc_mpi.flows import rows
+from smpdc_mpi.flows.freezing import mark_pickled
+from smpdc_mpi.flows.keys import key_of
+from smpdc_mpi.flows.rows import Row
+from smpdc_mpi.flows.targets import deliver, describe, unwrap
+from smpdc_mpi.flows.tasks import (
+    ARGUMENTS,
+    DIGEST,
+    PLAN,
+    RETRIES,
+    Failure,
+    thawed_arguments,
+    thawed_plan,
+)
+from smpdc_mpi.flows.values import pack_rows, unpack_rows
+from smpdc_mpi.runtime.effects import Effects
+from smpdc_mpi.runtime.failures import USER_ERRORS, account, let_pass, spell_call
+from smpdc_mpi.runtime.mailroom import Parked
+from smpdc_mpi.runtime.outbox import Outbox
+from smpdc_mpi.runtime.ports import Crash
+
+# A row that has failed before has one more cell, after the place of an effect's digest.
+_TRIED = DIGEST + 1
+_NOTHING_SENT = pack_rows([])
+
+
+def spell_task(row: Row) -> tuple[str, str]:
+    """The function's name, and the whole call."""
+    code, key, argument = row
+    try:
+        name, args = describe(thawed_plan(argument[PLAN]).fn), thawed_arguments(argument[ARGUMENTS])
+    except USER_ERRORS:
+        return "a task", "a task"
+    if code == rows.EFFECT:
+        return name, spell_call(name, args[1:], {"key": key_of(key)})
+    return name, spell_call(name, args)
+
+
+class Verdicts:
+    def __init__(self, outbox: Outbox, effects: Effects, parked: Parked, work: Work) -> None:
+        self._outbox = outbox
+        self._effects = effects
+        self._parked = parked
+        self._work = work
+        self._troubles: dict[str, Trouble] = {}
+
+    def returned(self, row: Row, sent: bytes) -> None:
+        if sent != _NOTHING_SENT:
+            self._outbox.route(unpack_rows(sent))
+        self._count(row)
+
+    def _count(self, row: Row) -> None:
+        if row[0] == rows.TASK:
+            self._work.tasks += 1
+        else:
+            self._work.effects += 1
+            self._effects.done(row)
+
+    def crashed(self, row: Row, crash: Crash) -> Row | None:
+        """The row of the next try, if there is one."""
+        code, key, argument = row
+        cells: list[Any] = [*argument, None, 0] if len(argument) == DIGEST else [*argument, 0]
+        if cells[_TRIED] < cells[RETRIES]:
+            return code, key, [*cells[:_TRIED], cells[_TRIED] + 1]
+        self._outbox.mark()
+        try:
+            told = self._tell(row, crash)
+        except USER_ERRORS as error:
+            let_pass(error)
+            told, crash = False, crash._replace(traceback=f"{crash.traceback}\n{account(error)}")
+        if told:
+            self._outbox.keep()
+            self._count(row)
+        else:
+            self._outbox.undo()
+            self._parked.blame(self._trouble(row, crash))
+            self._parked.keep((code, key, cells[:_TRIED]))
+        return None
+
+    @staticmethod
+    def _tell(row: Row, crash: Crash) -> bool:
+        code, key, argument = row
+        fn, _, failed = thawed_plan(argument[PLAN])
+        if failed is None:
+            return False
+        function, given, _ = unwrap(fn)
+        args: tuple[Any, ...] = thawed_arguments(argument[ARGUMENTS])
+        args, _ = mark_pickled(function, args, {}, given)
+        failure = Failure(args[code == rows.EFFECT :], crash.cause, crash.traceback)
+        deliver(failed, failure, pack_rows([key, "failed"]))
+        return True
+
+    def _trouble(self, row: Row, crash: Crash) -> Trouble:
+        name, call = spell_task(row)
+        kind: Literal["task", "effect"] = "task" if row[0] == rows.TASK else "effect"
+        trouble = Trouble(kind, f"{name}: {crash.reason}", call, crash.traceback)
+        return self._troubles.setdefault(trouble.cause, trouble)

@@ -1,0 +1,143 @@
+"""The invariants, checked from outside the runtime: at the volume, the network and the tasks.
+
+Exactly once and order are a program's own to see: `sim/workload.py` is one that does.
+"""
+
+from collections import Counter
+from typing import NoReturn
+
+from smpdc_mpi.core import messages
+from smpdc_mpi.core.leases import Leases, from_mask
+from smpdc_mpi.core.records import Commit
+from smpdc_mpi.flows import rows
+from smpdc_mpi.flows.errors import Damaged
+from smpdc_mpi.flows.rows import Row, each
+from smpdc_mpi.sim.volume import Volume
+from smpdc_mpi.store.ledger import Ledger
+from smpdc_mpi.store.snapshot import Snapshot
+
+
+class Violation(BaseException):
+    """An invariant is broken. It is no `Exception`, so that nothing in the runtime handles it."""
+
+    def __init__(self, invariant: str, how: str) -> None:
+        super().__init__(f"{invariant}: {how}")
+        self.invariant = invariant
+
+
+def _violated(invariant: str, how: str) -> NoReturn:
+    raise Violation(invariant, how)
+
+
+def _name(number: int) -> str:
+    return f"ledger/{number:012}.json"
+
+
+class Checkers:
+    def __init__(self, volume: Volume) -> None:
+        self.history: list[Commit] = []
+        self.messages = Counter[str]()
+        """How many of each kind have crossed the network."""
+        self._volume = volume
+        self._named: list[set[str]] = []
+        self._recorded_effects: dict[object, int] = {}
+        self._relied_on = 0
+        volume.on_link, volume.on_unlink = self._on_link, self._on_unlink
+
+    def _on_link(self, name: str) -> None:
+        if not name.startswith("ledger/"):
+            return
+        try:
+            commit = Ledger(self._volume).read(int(name[7:19]))
+            snapshot = Snapshot(self._volume, commit)
+        except Damaged as damage:
+            _violated("nothing named is missing", str(damage))
+        self._check_history(commit)
+        packs = (*snapshot.packs.values(), *(stored.pack for stored in commit.manifests))
+        named = {pack.name for pack in packs}
+        for each_name in sorted(named):
+            if not self._volume.is_durable(each_name):
+                _violated("nothing named is missing", f"{name} names {each_name}, not durable")
+        if not self._volume.open(name).synced:
+            _violated("nothing named is missing", f"{name} was linked before it was synced")
+        if not commit.is_refence:
+            self._check_writers(commit, snapshot)
+            self._check_cut(commit, snapshot)
+        self.history.append(commit)
+        self._named.append(named)
+
+    def _check_history(self, commit: Commit) -> None:
+        last = self.history[-1] if self.history else None
+        if (commit.number, commit.previous) != ((last.number + 1, last.hash) if last else (1, "")):
+            _violated("one history", f"commit {commit.number} was linked after {len(self.history)}")
+        if last and commit.is_refence and commit.job != last.job:
+            if any(earlier.job == commit.job for earlier in self.history):
+                _violated("one writer", f"a fenced job came back with commit {commit.number}")
+        elif last and not commit.is_refence and commit.incarnation != last.incarnation:
+            _violated("one writer", f"commit {commit.number} is from a fenced incarnation")
+
+    def _check_writers(self, commit: Commit, snapshot: Snapshot) -> None:
+        leases = Leases(self.history[-1])
+        for seal in snapshot.seals:
+            if (seal.incarnation, seal.epoch) != (commit.incarnation, commit.epoch):
+                _violated("one writer", f"commit {commit.number} holds a seal of another epoch")
+            for layer in seal.layers:
+                if from_mask(layer.slots) & ~leases.held(layer.cls, seal.rank):
+                    _violated("one writer", f"rank {seal.rank} wrote a slot without its lease")
+
+    def _check_cut(self, commit: Commit, snapshot: Snapshot) -> None:
+        waiting = 0
+        for seal in snapshot.seals:
+            try:
+                for some in snapshot.lane(seal.rank):
+                    waiting += len(some)
+                    for code, key, _ in each(some) if rows.EFFECT in some[:: rows.CELLS] else ():
+                        if code == rows.EFFECT:
+                            self._recorded_effects.setdefault(key, commit.number)
+            except AssertionError as error:
+                _violated("consistent cut", f"commit {commit.number}: {error}")
+        if commit.state == "finished" and waiting:
+            _violated("consistent cut", f"commit {commit.number} is finished with rows waiting")
+
+    def _on_unlink(self, name: str) -> None:
+        if not self.history:
+            return
+        durable = self._newest_durable()
+        if any(name in named for named in self._named[max(durable - 1, 0) :]):
+            _violated("nothing named is missing", f"{name} was deleted while the head names it")
+        if name.startswith("ledger/") and name.endswith(".json"):
+            commit = self.history[int(name[7:19]) - 1]
+            if commit.is_refence or commit.number >= self.history[-1].floor:
+                _violated("nothing named is missing", f"{name} was deleted")
+
+    def _newest_durable(self) -> int:
+        number = len(self.history)
+        while number and not self._volume.is_durable(_name(number)):
+            number -= 1
+        return number
+
+    def _rely_on(self, number: int, what: str) -> None:
+        if number > self._relied_on:
+            if number > self._newest_durable():
+                _violated("nothing early", f"{what} before commit {number} was durable")
+            self._relied_on = number
+
+    def overhear(self, frame: bytes) -> None:
+        message = messages.decode(frame)
+        self.messages[type(message).__name__] += 1
+        if type(message) is messages.Committed:
+            self._rely_on(message.commit.number, "a rank was told")
+
+    def task_starts(self, row: Row) -> None:
+        if row[0] == rows.EFFECT:
+            number = self._recorded_effects.get(row[1], len(self.history) + 1)
+            self._rely_on(number, "an effect started")
+
+    def power_was_cut(self) -> None:
+        kept = self._newest_durable()
+        if kept < self._relied_on:
+            _violated("one history", f"commit {self._relied_on} was acted on, and then lost")
+        del self.history[kept:], self._named[kept:]
+        self._recorded_effects = {
+            key: number for key, number in self._recorded_effects.items() if number <= kept
+        }

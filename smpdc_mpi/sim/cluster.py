@@ -1,0 +1,32 @@
+"""What all simulated jobs share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from smpdc_mpi.runtime.loading import Loaded
+from smpdc_mpi.sim.checkers import Checkers
+from smpdc_mpi.sim.disk import SimDisk
+from smpdc_mpi.sim.interpreter import Interpreters
+from smpdc_mpi.sim.scheduler import Scheduler, SimClock
+from smpdc_mpi.sim.volume import Volume
+from smpdc_mpi.sim.weather import Weather
+
+
+class Cluster:
+    def __init__(self, loaded: Loaded, arguments: Sequence[Any], seed: int) -> None:
+        self.arguments = arguments
+        self.scheduler = Scheduler(seed)
+        self.clock = SimClock(self.scheduler)
+        self.volume = Volume()
+        self.weather = Weather()
+        self.checkers = Checkers(self.volume)
+        self.interpreters = Interpreters(loaded)
+        self.steps = 0
+        """Those in which a rank did some of the program's work."""
+        self.log: list[str] = []
+
+    def disk(self) -> SimDisk:
+        return SimDisk(self.scheduler, self.volume, self.weather)
+
+    def note(self, line: str) -> None:
+        self.log.append(f"{self.scheduler.now_s:9.4f}  {line}")

@@ -1,0 +1,143 @@
+"""Everything that the simulator does to a run on purpose."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from smpdc_mpi.flows.keys import SLOTS
+from smpdc_mpi.runtime.options import Options, Tuning
+from smpdc_mpi.runtime.rank import Rank
+from smpdc_mpi.sim.job import Job
+from smpdc_mpi.sim.scheduler import Scheduler
+from smpdc_mpi.sim.weather import Weather
+
+if TYPE_CHECKING:
+    from smpdc_mpi.sim.simulation import Simulation
+
+type Fault = Callable[[Simulation, Job], None]
+
+
+def draw_weather(scheduler: Scheduler, weather: Weather) -> None:
+    """Each seed has its own mix, as some bugs hide behind the faults that find others."""
+    choice = scheduler.random.choice
+    weather.step_s = choice([0.0001, 0.0005, 0.002])
+    weather.disk_s = choice([0.00002, 0.0001, 0.0003])
+    weather.network_s = choice([0.00002, 0.0002, 0.001])
+    weather.stall_s = choice([0.005, 0.05])
+    weather.disk_stalls = choice([0, 0.003, 0.02])
+    weather.delays = choice([0, 0.02, 0.1])
+    weather.lying_links = choice([0, 0.3])
+    weather.caches_misses = True
+
+
+def draw_options(scheduler: Scheduler, workers_per_master: int | None) -> Options:
+    choice = scheduler.random.choice
+    return Options(
+        commit_interval_s=choice([0.0, 0.002, 0.01, 0.05]),
+        workers_per_master=workers_per_master or choice([1, 2, 90]),
+        lease_ttl_s=choice([0.4, 120.0, 120.0]),
+        memory_bytes=choice([1 << 11, 1 << 14, 512 << 20]),
+        tuning=Tuning(
+            slice_rows=choice([1, 4, 32]),
+            window_batches=choice([1, 2, 32]),
+            pressed_rows=choice([8, 1 << 16]),
+            pressed_tasks=choice([4, 1 << 12]),
+            fan_in=choice([2, 3, 8]),
+            kept_commits=choice([1, 2, 8]),
+        ),
+    )
+
+
+def kill(simulation: Simulation, job: Job) -> None:
+    simulation.remove(job)
+
+
+def kill_one_rank(simulation: Simulation, job: Job) -> None:
+    """The others work on until the launcher notices."""
+    scheduler = simulation.cluster.scheduler
+    for thread in scheduler.random.choice(job.processes).threads:
+        thread.kill()
+    scheduler.after(scheduler.about(0.02), lambda: simulation.remove(job))
+
+
+def cut_power(simulation: Simulation, job: Job) -> None:
+    cluster = simulation.cluster
+    for each in list(simulation.jobs):
+        simulation.remove(each)
+    for thread in simulation.bystanders:
+        thread.kill()
+    cluster.volume.cut_power(cluster.scheduler.random)
+    cluster.checkers.power_was_cut()
+
+
+def start_another(simulation: Simulation, job: Job) -> None:
+    """The old job lives on."""
+    simulation.start()
+
+
+def start_two_at_once(simulation: Simulation, job: Job) -> None:
+    simulation.remove(job)
+    simulation.start()
+    simulation.start()
+
+
+def freeze_and_replace(simulation: Simulation, job: Job) -> None:
+    scheduler = simulation.cluster.scheduler
+    until_s = scheduler.now_s + scheduler.about(0.2)
+    for process in job.processes:
+        for thread in process.threads:
+            thread.frozen_until_s = until_s
+    simulation.start()
+
+
+def stall(simulation: Simulation, job: Job) -> None:
+    """A rank, its writer or its task. Of the first rank, that may be a master or the starter."""
+    scheduler = simulation.cluster.scheduler
+    process = scheduler.random.choice([job.processes[0], scheduler.random.choice(job.processes)])
+    thread = scheduler.random.choice(process.threads)
+    thread.frozen_until_s = scheduler.now_s + scheduler.about(0.2)
+
+
+def fill_the_disk(simulation: Simulation, job: Job) -> None:
+    scheduler = simulation.cluster.scheduler
+    simulation.cluster.weather.full_until_s = scheduler.now_s + scheduler.about(0.02)
+
+
+def ask_to_stop(simulation: Simulation, job: Job) -> None:
+    process = simulation.cluster.scheduler.random.choice(job.processes)
+    process.errands.append(lambda rank: rank.stop("SIGTERM"))
+
+
+def move(simulation: Simulation, job: Job) -> None:
+    chance = simulation.cluster.scheduler.random
+
+    def propose(rank: Rank) -> None:
+        if rank.incarnation and rank.incarnation.conductor:
+            ranks, classes = len(job.processes), list(rank.incarnation.engine.archives)
+            slots = [*range(16), *chance.sample(range(16, SLOTS), chance.choice([0, 0, 300]))]
+            rank.incarnation.conductor.move(
+                [
+                    (cls, slot, chance.randrange(ranks))
+                    for cls in classes
+                    for slot in slots
+                    if chance.random() < 0.5
+                ]
+            )
+
+    job.processes[0].errands.append(propose)
+
+
+FAULTS: list[Fault] = [
+    kill,
+    kill_one_rank,
+    cut_power,
+    start_another,
+    start_two_at_once,
+    freeze_and_replace,
+    stall,
+    fill_the_disk,
+    ask_to_stop,
+    move,
+    move,
+]

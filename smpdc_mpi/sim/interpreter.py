@@ -1,0 +1,57 @@
+"""Gives each simulated process its own copy of the program's modules, and its own `here`."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from smpdc_mpi.flows import flow
+from smpdc_mpi.flows.context import Scene, here
+from smpdc_mpi.runtime.loading import Loaded, copies
+
+
+class Interpreters:
+    """The one that ran last is swapped in, until `restore`."""
+
+    def __init__(self, loaded: Loaded) -> None:
+        self._copy = copies(loaded)
+        self._outside = Interpreter(self, loaded, here.scene)
+        self._originals: dict[str, Any] = {}
+        self.active = self._outside
+
+    def new(self) -> "Interpreter":
+        before, here.scene = here.scene, Scene()
+        try:
+            fresh = Interpreter(self, self._copy(), here.scene)
+        finally:
+            here.scene = before
+        for name in fresh.loaded.modules:
+            self._originals.setdefault(name, sys.modules.get(name))
+        return fresh
+
+    def restore(self) -> None:
+        for cls in flow.defined:
+            cls._spec.senders.unbind()
+        self._outside.enter()
+        for name, module in self._originals.items():
+            if module:
+                sys.modules[name] = module
+            else:
+                sys.modules.pop(name, None)
+
+
+class Interpreter:
+    def __init__(self, interpreters: Interpreters, loaded: Loaded, scene: Scene) -> None:
+        self.loaded = loaded
+        self.bind: Callable[[], None] = lambda: None
+        """Points the flow classes that all copies share, the libraries', at this process."""
+        self._interpreters = interpreters
+        self._here: tuple[Scene, Any, bool] = scene, None, False
+
+    def enter(self) -> None:
+        previous = self._interpreters.active
+        if previous is not self:
+            previous._here = here.scene, here.actor, here.closing
+            self._interpreters.active = self
+            sys.modules.update(self.loaded.modules)
+            self.bind()
+            here.scene, here.actor, here.closing = self._here

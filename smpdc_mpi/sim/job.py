@@ -1,0 +1,93 @@
+"""A simulated job: the real `Rank` on each of its simulated processes."""
+
+import copy
+from collections import deque
+from collections.abc import Callable
+
+from smpdc_mpi.runtime.arguments import bind
+from smpdc_mpi.runtime.ending import Ended
+from smpdc_mpi.runtime.engine import Setting
+from smpdc_mpi.runtime.options import Options
+from smpdc_mpi.runtime.ports import Ports
+from smpdc_mpi.runtime.program import prepared
+from smpdc_mpi.runtime.rank import Rank
+from smpdc_mpi.sim.cluster import Cluster
+from smpdc_mpi.sim.network import Fabric, SimNetwork
+from smpdc_mpi.sim.scheduler import Thread
+from smpdc_mpi.sim.tasks import SimTasks
+from smpdc_mpi.store import signs
+
+_SHORTEST_NAP_S = 0.0005
+_LONGEST_NAP_S = 0.05
+
+
+class Process:
+    def __init__(self, job: "Job", cluster: Cluster, network: SimNetwork, options: Options) -> None:
+        self.rank: Rank | None = None
+        self.errands: deque[Callable[[Rank], object]] = deque()
+        """Run between two steps, as a signal's or a command's effect is."""
+        self._job = job
+        self._cluster = cluster
+        self._network = network
+        self._options = options
+        self._interpreter = cluster.interpreters.new()
+        self.thread = Thread(cluster.scheduler, self._run, self._interpreter.enter)
+        self.disk = cluster.disk()
+        self.tasks = SimTasks(cluster, self.disk, self.thread.wake)
+        network.on_arrival = self.disk.on_done = self.thread.wake
+
+    @property
+    def threads(self) -> list[Thread]:
+        return [each for each in (self.thread, self.disk.writer, self.tasks.thread) if each]
+
+    def _run(self) -> None:
+        cluster, loaded, job = self._cluster, self._interpreter.loaded, self._job
+        program = prepared(loaded, bind(loaded.module.start, copy.deepcopy(cluster.arguments)))
+        ports = Ports(self._network, self.disk, cluster.clock, self.tasks, cluster.note)
+        hosts = [f"host{number}" for number in range(self._network.size)]
+        rank = self.rank = Rank(Setting(ports, program, self._options), job.id, hosts)
+        self._interpreter.bind = lambda: (
+            rank.incarnation.engine.enter() if rank.incarnation else None
+        )
+        self._step_until_ended(rank)
+        assert rank.ended is not None
+        self.tasks.kill()
+        while rank.ended.orderly and self.disk.jobs:
+            self.thread.sleep(_LONGEST_NAP_S, lightly=True)
+        if self._network.rank == 0 or not rank.ended.orderly:
+            signs.leave(self.disk, signs.sign_name(job.id), rank.sign())
+            job.ended = job.ended or rank.ended
+
+    def _step_until_ended(self, rank: Rank) -> None:
+        cluster, scheduler = self._cluster, self._cluster.scheduler
+        worked_s = 0.0
+        while not rank.ended:
+            while self.errands:
+                self.errands.popleft()(rank)
+            if rank.step():
+                cluster.steps += 1
+                self.thread.sleep(scheduler.about(cluster.weather.step_s))
+                worked_s = scheduler.now_s
+            elif rank.eager or self._network.arrived:
+                self.thread.sleep(scheduler.about(cluster.weather.network_s))
+            else:
+                nap_s = min(max(scheduler.now_s - worked_s, _SHORTEST_NAP_S), _LONGEST_NAP_S)
+                self.thread.sleep(nap_s, lightly=True)
+
+
+class Job:
+    def __init__(self, cluster: Cluster, ranks: int, options: Options) -> None:
+        self.id = cluster.clock.nonce()
+        self.ended: Ended | None = None
+        fabric = Fabric(cluster.scheduler, cluster.weather, ranks, cluster.checkers.overhear)
+        self.processes = [Process(self, cluster, network, options) for network in fabric.ends]
+
+    @property
+    def over(self) -> bool:
+        ended = self.ended
+        return bool(ended and (not ended.orderly or all(p.thread.over for p in self.processes)))
+
+    def kill(self) -> None:
+        for process in self.processes:
+            for thread in process.threads:
+                thread.kill()

@@ -1,0 +1,109 @@
+"""Simulated time, and threads that take turns in it. One seed gives one order of events."""
+
+import heapq
+import random
+from collections.abc import Callable
+from itertools import count
+
+from greenlet import GreenletExit, getcurrent, greenlet
+
+_WALL_START_S = 1.8e9
+
+
+class Scheduler:
+    def __init__(self, seed: int) -> None:
+        self.random = random.Random(seed)
+        self.now_s = 0.0
+        self.wall_ahead_s = _WALL_START_S
+        self.main = getcurrent()
+        self.current: Thread
+        self._events: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = count()
+
+    def after(self, delay_s: float, event: Callable[[], None]) -> None:
+        heapq.heappush(self._events, (self.now_s + delay_s, next(self._order), event))
+
+    def advance(self) -> None:
+        self.now_s, _, event = heapq.heappop(self._events)
+        event()
+
+    def about(self, typical_s: float) -> float:
+        return self.random.expovariate(1 / typical_s)
+
+    def chance(self, probability: float) -> bool:
+        return self.random.random() < probability
+
+
+class SimClock:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+
+    def now_s(self) -> float:
+        return self._scheduler.now_s
+
+    def wall_s(self) -> float:
+        return self._scheduler.now_s + self._scheduler.wall_ahead_s
+
+    def cpu_s(self) -> float:
+        return 0.0
+
+    def nonce(self) -> str:
+        return self._scheduler.random.randbytes(8).hex()
+
+
+class Thread:
+    """Runs blocking code, which gives way to other threads at each `sleep`."""
+
+    def __init__(
+        self, scheduler: Scheduler, run: Callable[[], None], enter: Callable[[], None] | None = None
+    ) -> None:
+        self.frozen_until_s = 0.0
+        self._scheduler = scheduler
+        self._greenlet = greenlet(run, parent=scheduler.main)
+        self._enter = enter
+        self._killed = False
+        self._napping = False
+        self._alarm = 0
+        self._wake_after(0.0)
+
+    @property
+    def over(self) -> bool:
+        return self._killed or bool(self._greenlet.dead)
+
+    def sleep(self, duration_s: float | None, lightly: bool = False) -> None:
+        """For ever, if there is no duration. `wake` ends a light sleep."""
+        if self._killed:  # Its `finally` clauses are unwinding, which a real kill would not run.
+            raise GreenletExit
+        self._napping = lightly
+        if duration_s is not None:
+            self._wake_after(duration_s)
+        self._scheduler.main.switch()
+
+    def wake(self) -> None:
+        if self._napping:
+            self._napping = False
+            self._wake_after(0.0)
+
+    def kill(self) -> None:
+        self._killed = True
+        if self._greenlet:
+            killer, self._scheduler.current = self._scheduler.current, self
+            self._greenlet.parent = getcurrent()
+            self._greenlet.throw()
+            self._scheduler.current = killer
+
+    def _wake_after(self, delay_s: float) -> None:
+        alarm = self._alarm = self._alarm + 1
+        self._scheduler.after(delay_s, lambda: self._resume(alarm))
+
+    def _resume(self, alarm: int) -> None:
+        if alarm != self._alarm or self.over:
+            return
+        self._napping = False
+        if self.frozen_until_s > self._scheduler.now_s:
+            self._wake_after(self.frozen_until_s - self._scheduler.now_s + 1e-9)
+            return
+        self._scheduler.current = self
+        if self._enter:
+            self._enter()
+        self._greenlet.switch()

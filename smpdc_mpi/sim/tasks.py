@@ -1,0 +1,71 @@
+"""The task process, simulated: the real worker on a thread of its own, taking simulated time."""
+
+from collections.abc import Callable
+
+from smpdc_mpi.core.records import Commit
+from smpdc_mpi.flows.rows import CELLS, Rows
+from smpdc_mpi.runtime.ports import Outcome
+from smpdc_mpi.runtime.worker import Worker
+from smpdc_mpi.sim.cluster import Cluster
+from smpdc_mpi.sim.disk import SimDisk
+from smpdc_mpi.sim.interpreter import Interpreter
+from smpdc_mpi.sim.scheduler import Thread
+
+_LONG_TASKS = 0.05
+
+
+class SimTasks:
+    def __init__(self, cluster: Cluster, disk: SimDisk, wake_rank: Callable[[], None]) -> None:
+        self.thread: Thread | None = None
+        self._cluster = cluster
+        self._disk = disk
+        self._wake_rank = wake_rank
+        self._interpreter: Interpreter | None = None
+        self._batch: tuple[Rows, Commit] | None = None
+        self._tokens = 0
+        self._outcomes: list[Outcome] = []
+
+    def start(self, batch: Rows, refence: Commit) -> None:
+        self._batch, self._tokens = (batch, refence), len(batch) // CELLS - 1
+        if self.thread is None:
+            interpreter = self._interpreter = self._cluster.interpreters.new()
+            self.thread = Thread(self._cluster.scheduler, self._serve, interpreter.enter)
+        self.thread.wake()
+
+    def poll(self) -> list[Outcome]:
+        outcomes, self._outcomes = self._outcomes, []
+        return outcomes
+
+    def recall(self) -> int:
+        tokens, self._tokens = self._tokens, 0
+        return tokens
+
+    def kill(self) -> None:
+        if self.thread:
+            self.thread.kill()
+        self.thread, self._batch, self._tokens, self._outcomes = None, None, 0, []
+
+    def _serve(self) -> None:
+        cluster, interpreter, worker = self._cluster, self._interpreter, None
+        assert interpreter is not None
+        while True:
+            while self._batch is None:
+                cluster.scheduler.current.sleep(None, lightly=True)
+            (batch, refence), self._batch = self._batch, None
+            if worker is None or worker.token != refence.number:
+                worker = Worker(interpreter.loaded, refence, self._disk, cluster.clock.wall_s)
+                interpreter.bind = worker.enter
+                worker.enter()
+            self._work_through(worker, batch)
+
+    def _work_through(self, worker: Worker, batch: Rows) -> None:
+        cluster, scheduler = self._cluster, self._cluster.scheduler
+        for row, run in worker.tries(batch):
+            cluster.checkers.task_starts(row)
+            length = 20 if scheduler.chance(_LONG_TASKS) else 1
+            scheduler.current.sleep(scheduler.about(cluster.weather.task_s * length))
+            self._outcomes.append(run(row))
+            self._wake_rank()
+            if not self._tokens:
+                return
+            self._tokens -= 1

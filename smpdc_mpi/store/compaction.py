@@ -1,0 +1,46 @@
+"""Which of its packs a rank gives up at a seal, by writing what is still live into the new one.
+
+A pack goes when a third of it is dead, or when several others are about its size. So a byte is
+copied a few times at most, and the number of files follows the live data and not the run's age.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from smpdc_mpi.core.records import Pack
+
+# Packs with this much are not joined for their number alone: the pause would be too long.
+_SETTLED_BYTES = 8 << 20
+_SETTLED_ROWS = 30_000
+_SMALLEST_TIER_BYTES = 16 << 10
+_IGNORED_GARBAGE_BYTES = 32 << 10
+_GIVEN_UP_AT_ONCE_BYTES = 32 << 20
+
+
+@dataclass(slots=True)
+class Live:
+    size_bytes: int = 0
+    rows: int = 0
+    """States, which cost far more to write again than bytes do to copy."""
+
+
+def victims(packs: Mapping[str, Pack], live: Mapping[str, Live], fan_in: int) -> set[str]:
+    wanted: list[str] = []
+    tiers: defaultdict[int, list[str]] = defaultdict(list)
+    for pack_id, use in live.items():
+        garbage_bytes = packs[pack_id].size_bytes - use.size_bytes
+        if garbage_bytes > max(use.size_bytes // 2, _IGNORED_GARBAGE_BYTES):
+            wanted.append(pack_id)
+        elif use.size_bytes < _SETTLED_BYTES and use.rows < _SETTLED_ROWS:
+            tier = ((use.size_bytes // _SMALLEST_TIER_BYTES).bit_length() + 2) // 3
+            tiers[tier].append(pack_id)
+    wanted += [pack_id for tier in tiers.values() if len(tier) >= fan_in for pack_id in tier]
+
+    chosen: set[str] = set()
+    size_bytes = 0
+    for pack_id in sorted(wanted, key=lambda each: live[each].size_bytes):
+        if size_bytes < _GIVEN_UP_AT_ONCE_BYTES:
+            chosen.add(pack_id)
+            size_bytes += live[pack_id].size_bytes
+    return chosen

@@ -1,0 +1,31 @@
+"""The words for stored data that cannot be used."""
+
+from smpdc_mpi.core.records import FORMAT
+from smpdc_mpi.flows.errors import Damaged, Refused, StorageFailed
+from smpdc_mpi.store.disk import Disk
+
+
+class Missing(Damaged):
+    """A file is gone. That is damage only if the newest commit still names it."""
+
+
+def damaged(disk: Disk, name: str, fault: str, kind: type[Damaged] = Damaged) -> Damaged:
+    return kind(
+        f"{disk.label}/{name} {fault}. Nothing was deleted.\n"
+        "Restore the file from a copy, or use --dir to start a separate run."
+    )
+
+
+def check_format(disk: Disk, name: str, version: int) -> None:
+    if version > FORMAT:
+        raise Refused(
+            f"{disk.label}/{name} has format {version}, and this smpdc-mpi reads up to {FORMAT}. "
+            "Upgrade smpdc-mpi."
+        )
+
+
+def storage_failed(disk: Disk, error: OSError) -> StorageFailed:
+    return StorageFailed(
+        f"Storage failed in {disk.label}: {error.strerror or error}. The last commit stands.\n"
+        "Once the filesystem has room and works, run the same line again."
+    )

@@ -1,0 +1,64 @@
+"""The inbox: messages from outside a job, taken in once, by a cursor that is committed."""
+
+import hashlib
+from collections.abc import Iterator
+
+import msgspec
+
+from smpdc_mpi.flows.errors import StorageFailed
+from smpdc_mpi.store.damage import Missing, damaged
+from smpdc_mpi.store.disk import Disk, read
+from smpdc_mpi.store.series import Series
+
+# A sender whose link reported an error looks for its entry, so the last few stay.
+_KEPT = 8
+_TRIES = 1000
+
+
+class Entry(msgspec.Struct, frozen=True):
+    writer: str
+    run: str
+    rows: bytes
+    sha256: str
+
+
+def _series(disk: Disk) -> Series:
+    return Series(disk, "inbox")
+
+
+def _digest(writer: str, run: str, rows: bytes) -> str:
+    return hashlib.sha256(f"{writer} {run} ".encode() + rows).hexdigest()
+
+
+def append(disk: Disk, writer: str, run: str, rows: bytes) -> int:
+    """Add encoded rows durably. `writer` must be new with each call."""
+    series = _series(disk)
+    data = msgspec.json.encode(Entry(writer, run, rows, _digest(writer, run, rows)))
+    for _ in range(_TRIES):
+        number = series.highest() + 1
+        if series.append(number, data, writer):
+            return number
+    raise StorageFailed(f"{disk.label}/inbox is too busy to append to. Try again.")
+
+
+def unread(disk: Disk, cursor: int, run: str) -> Iterator[tuple[int, bytes | None]]:
+    """The numbers and rows after `cursor`. An entry meant for a discarded run has no rows."""
+    series = _series(disk)
+    highest = series.highest()
+    if highest < cursor:
+        raise damaged(disk, series.name(cursor), "is missing")
+    for number in range(cursor + 1, highest + 1):
+        try:
+            entry = msgspec.json.decode(read(disk, series.name(number)), type=Entry)
+        except FileNotFoundError:
+            raise damaged(disk, series.name(number), "is missing", Missing) from None
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise damaged(disk, series.name(number), "is cut or altered") from None
+        if entry.sha256 != _digest(entry.writer, entry.run, entry.rows):
+            raise damaged(disk, series.name(number), "does not match its own hash")
+        yield number, entry.rows if entry.run == run else None
+
+
+def trim(disk: Disk, cursor: int) -> None:
+    series = _series(disk)
+    series.trim([number for number in series.numbers() if number <= cursor - _KEPT])

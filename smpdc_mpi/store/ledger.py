@@ -1,0 +1,122 @@
+"""The hash chain of commits. A run is what its ledger says, and nothing else.
+
+Invariants:
+- Each commit holds the hash of the one before it, and of the refence before it.
+- Every commit from the head's `floor` on exists, and so does every refence: it is an older job's
+  fence.
+"""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from smpdc_mpi.core.records import Commit, Origin
+from smpdc_mpi.flows.errors import TakenOver
+from smpdc_mpi.store.damage import Missing, check_format, damaged
+from smpdc_mpi.store.disk import Disk, read
+from smpdc_mpi.store.series import Series
+
+
+def _text(fields: dict[str, Any]) -> bytes:
+    return msgspec.json.encode(fields, order="sorted") + b"\n"
+
+
+def _hash(fields: dict[str, Any]) -> str:
+    return hashlib.sha256(_text(fields | {"hash": ""})).hexdigest()
+
+
+class Ledger:
+    def __init__(self, disk: Disk) -> None:
+        self.disk = disk
+        self._series = Series(disk, "ledger")
+
+    def read(self, number: int) -> Commit:
+        name = self._series.name(number)
+        try:
+            data = read(self.disk, name)
+            fields = msgspec.json.decode(data, type=dict[str, Any])
+            if fields.get("hash") != _hash(fields) or data != _text(fields):
+                raise damaged(self.disk, name, "does not match its own hash")
+            check_format(self.disk, name, fields["format"])
+            commit = msgspec.json.decode(data, type=Commit)
+        except FileNotFoundError:
+            raise damaged(self.disk, name, "is missing", Missing) from None
+        except (msgspec.DecodeError, UnicodeDecodeError, KeyError):
+            raise damaged(self.disk, name, "is cut or altered") from None
+        if commit.number != number:
+            raise damaged(self.disk, name, f"holds commit {commit.number}")
+        return commit
+
+    def head(self) -> Commit | None:
+        return self.at_head(lambda head: head)
+
+    def at_head[T](self, use: Callable[[Commit], T]) -> T | None:
+        """Apply `use` to the newest commit; to a newer one if a live job deletes what it needs."""
+        number = self._series.highest()
+        while number:
+            try:
+                return use(self.read(number))
+            except Missing:
+                tried, number = number, self._series.highest()
+                if number == tried:
+                    raise
+        return None
+
+    def origin(self, refence: int) -> Origin:
+        origin = self.read(refence).origin
+        assert origin is not None
+        return origin
+
+    def append(self, commit: Commit) -> Commit | None:
+        """The commit with its hash, or None if another took its number."""
+        fields = msgspec.json.decode(msgspec.json.encode(commit))
+        fields["hash"] = _hash(fields)
+        if self._series.append(commit.number, _text(fields), commit.writer):
+            return msgspec.structs.replace(commit, hash=fields["hash"])
+        return None
+
+    def check_fence(self, job: str) -> Commit:
+        """The head, unless a newer job has taken the run over."""
+        head = self.head()
+        if head is None:
+            raise FileNotFoundError(2, "its ledger is gone")
+        if head.job != job:
+            raise TakenOver(
+                f"A newer job has taken {self.disk.label} over, at commit {head.refence}. "
+                "This one stops, and has harmed nothing."
+            )
+        return head
+
+    def verify(self, head: Commit) -> int:
+        """Check every link that is kept, and return how many commits that is."""
+        checked = {head.number}
+        commit = head
+        while commit.number > head.floor:
+            commit = self._linked(commit.number - 1, commit.previous)
+            checked.add(commit.number)
+        commit = head
+        while commit.previous_refence:
+            commit = self._linked(*commit.previous_refence)
+            checked.add(commit.number)
+        return len(checked)
+
+    def _linked(self, number: int, expected_hash: str) -> Commit:
+        commit = self.read(number)
+        if commit.hash != expected_hash:
+            name = self._series.name(number)
+            raise damaged(self.disk, name, "is not the commit that its successor names")
+        return commit
+
+    def refences(self, head: Commit) -> list[Commit]:
+        """Newest first."""
+        found = [head] if head.is_refence else []
+        commit = head
+        while commit.previous_refence:
+            found.append(commit := self._linked(*commit.previous_refence))
+        return found
+
+    def trim(self, head: Commit, refences: set[int]) -> None:
+        numbers = self._series.numbers()
+        self._series.trim(each for each in numbers if each < head.floor and each not in refences)

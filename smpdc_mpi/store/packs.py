@@ -1,0 +1,159 @@
+"""Packs: HDF5 files that are written once, named by their SHA-256, and never reopened to write.
+
+A pack has three contiguous datasets: `header` (format, incarnation, epoch, rank, serial), `index`
+(offset and size of each block) and `blocks`. HDF5 lays out the file; the contents are streamed into
+their places, so that they are hashed as they are written and the library never holds the GIL, or
+a file lock, over them.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import struct
+from collections.abc import Buffer, Iterator
+from functools import lru_cache
+from typing import Any
+
+from xxhash import xxh3_64
+
+from smpdc_mpi.core.records import FORMAT, Block, Pack
+from smpdc_mpi.store.disk import Disk, discard
+
+HEADER = ("format", "incarnation", "epoch", "rank", "serial")
+DRAFT = ".draft"
+_JOINED_BYTES = 1 << 20
+
+
+class PackWriter:
+    def __init__(self, incarnation: int, epoch: int, rank: int, serial: int) -> None:
+        self.id = f"{incarnation}.{rank}.{serial}"
+        self.size_bytes = 0
+        self._incarnation = incarnation
+        self._header = struct.pack("<5q", FORMAT, incarnation, epoch, rank, serial)
+        self._pieces: list[Buffer] = []
+        self._index: list[int] = []
+
+    def add(self, *pieces: Buffer) -> Block:
+        """The pieces become one block. They are not copied."""
+        checksum, size_bytes = xxh3_64(), 0
+        for piece in pieces:
+            checksum.update(piece)
+            size_bytes += len(piece)  # type: ignore[arg-type]
+        block = Block(self.id, self.size_bytes, size_bytes, checksum.intdigest())
+        self._pieces += pieces
+        self._index += (self.size_bytes, size_bytes)
+        self.size_bytes += size_bytes
+        return block
+
+    def write(self, disk: Disk) -> Pack:
+        """Returns once the pack and its name are durable."""
+        skeleton = _skeleton(_rounded(len(self._index) // 2, 16), _rounded(self.size_bytes, 2048))
+        contents: dict[str, list[Buffer]] = {
+            "header": [self._header],
+            "index": [struct.pack(f"<{len(self._index)}q", *self._index)],
+            "blocks": self._pieces,
+        }
+        digest = hashlib.sha256()
+
+        def hashed() -> Iterator[Buffer]:
+            for piece in _joined(skeleton.filled(contents)):
+                digest.update(piece)
+                yield piece
+
+        folder = f"objects/{self._incarnation}"
+        draft = f"{folder}/{self.id}{DRAFT}"
+        try:
+            disk.write(draft, hashed())
+        except OSError:
+            discard(disk, draft)
+            raise
+        start = skeleton.offsets["blocks"]
+        pack = Pack(FORMAT, self._incarnation, digest.hexdigest(), skeleton.size_bytes, start)
+        disk.rename(draft, pack.name)
+        disk.sync(folder)
+        self._pieces = []
+        return pack
+
+
+def _rounded(size: int, least: int) -> int:
+    """Up to one of few sizes, at most 3% more, so that most packs reuse a skeleton."""
+    step = max(least, 1 << max(size.bit_length() - 6, 0))
+    return max(-(-size // step), 1) * step
+
+
+def _joined(pieces: Iterator[Buffer]) -> Iterator[Buffer]:
+    """Few large pieces: after each call into the kernel, this thread queues for the GIL."""
+    small = bytearray()
+    for piece in pieces:
+        large = memoryview(piece).nbytes >= _JOINED_BYTES
+        if not large:
+            small += piece
+        if small and (large or len(small) >= _JOINED_BYTES):
+            yield small
+            small = bytearray()
+        if large:
+            yield piece
+    yield small
+
+
+class _Skeleton(io.RawIOBase):
+    """An HDF5 file's own structures, with holes where its datasets go."""
+
+    def __init__(self, blocks: int, size_bytes: int) -> None:
+        import h5py
+
+        self.size_bytes = 0
+        self.offsets: dict[str, int] = {}
+        self._position = 0
+        self._written: list[tuple[int, bytes]] = []
+        shapes = {"header": (len(HEADER),), "index": (blocks, 2), "blocks": (size_bytes,)}
+        with h5py.File(self, "w") as file:
+            file.attrs["format"] = FORMAT
+            for name, shape in shapes.items():
+                unfilled = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+                unfilled.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+                unfilled.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+                unfilled.set_obj_track_times(False)
+                kind = h5py.h5t.STD_U8LE if name == "blocks" else h5py.h5t.STD_I64LE
+                space = h5py.h5s.create_simple(shape)
+                dataset = h5py.h5d.create(file.id, name.encode(), kind, space, unfilled)
+                self.offsets[name] = dataset.get_offset()
+
+    def filled(self, contents: dict[str, list[Buffer]]) -> Iterator[Buffer]:
+        position = 0
+        for name, offset in sorted(self.offsets.items(), key=lambda item: item[1]):
+            yield self._between(position, offset)
+            yield from contents[name]
+            position = offset + sum(map(len, contents[name]))  # type: ignore[arg-type]
+        yield self._between(position, self.size_bytes)
+
+    def _between(self, start: int, end: int) -> bytearray:
+        stretch = bytearray(end - start)
+        for offset, data in self._written:
+            low, high = max(offset, start), min(offset + len(data), end)
+            if low < high:
+                stretch[low - start : high - start] = data[low - offset : high - offset]
+        return stretch
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self.size_bytes)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        buffer[:] = self._between(self._position, self._position + len(buffer))
+        return len(buffer)
+
+    def write(self, buffer: Any) -> int:
+        data = bytes(buffer)
+        self._written.append((self._position, data))
+        self._position += len(data)
+        self.size_bytes = max(self.size_bytes, self._position)
+        return len(data)
+
+    def truncate(self, size_bytes: int | None = None) -> int:
+        self.size_bytes = self._position if size_bytes is None else size_bytes
+        return self.size_bytes
+
+
+_skeleton = lru_cache(maxsize=256)(_Skeleton)

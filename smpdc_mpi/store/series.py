@@ -1,0 +1,85 @@
+"""A folder of numbered files that many writers append to, with a hard link as the only arbiter.
+
+Invariants:
+- A number is given once. The link fails if the name exists, and the highest is never deleted.
+- A writer makes its private file and only then lists the folder, while `trim` removes all private
+  files before any numbered one. So a writer that stalled cannot link into a freed number.
+"""
+
+import re
+from collections.abc import Iterable
+
+from smpdc_mpi.flows.errors import StorageFailed
+from smpdc_mpi.store.disk import Disk, discard, read
+
+_NUMBERED = re.compile(r"\d{12}\.json")
+_PRIVATE = ".private"
+_TRIES = 100
+
+
+class Series:
+    def __init__(self, disk: Disk, folder: str) -> None:
+        self.disk = disk
+        self.folder = folder
+
+    def name(self, number: int) -> str:
+        return f"{self.folder}/{number:012}.json"
+
+    def numbers(self) -> list[int]:
+        return [
+            int(name[:12]) for name in self.disk.names(self.folder) if _NUMBERED.fullmatch(name)
+        ]
+
+    def highest(self) -> int:
+        return max(self.numbers(), default=0)
+
+    def append(self, number: int, data: bytes, writer: str) -> bool:
+        """Whether `data`, which must name its writer, became entry `number`."""
+        for attempt in range(_TRIES):
+            private = f"{self.folder}/{writer}.{number}.{attempt}{_PRIVATE}"
+            try:
+                won = self._try_to_append(number, data, private)
+            finally:
+                discard(self.disk, private)
+            if won is not None:
+                # A loser syncs too: it goes on to act on the winner's entry.
+                self.disk.sync(self.folder)
+                return won
+        raise StorageFailed(
+            f"{self.disk.label}/{self.name(number)} could not be linked in {_TRIES} tries. "
+            "Check that the filesystem is healthy and has hard links, and run again."
+        )
+
+    def _try_to_append(self, number: int, data: bytes, private: str) -> bool | None:
+        self.disk.write(private, [data])
+        if self.highest() != number - 1:
+            return self._holds(number, data)
+        try:
+            self.disk.link(private, self.name(number))
+        except (FileExistsError, FileNotFoundError):
+            return self._outcome(number, data)
+        except OSError:
+            if (won := self._outcome(number, data)) is None:
+                raise
+            return won
+        return True
+
+    def _outcome(self, number: int, data: bytes) -> bool | None:
+        """After a link error. The folder is listed first, as a miss could be cached."""
+        return self._holds(number, data) if self.highest() >= number else None
+
+    def _holds(self, number: int, data: bytes) -> bool:
+        try:
+            return read(self.disk, self.name(number)) == data
+        except FileNotFoundError:
+            return False
+
+    def trim(self, numbers: Iterable[int]) -> None:
+        self._remove_private_files()
+        for number in numbers:
+            discard(self.disk, self.name(number))
+
+    def _remove_private_files(self) -> None:
+        for name in self.disk.names(self.folder):
+            if name.endswith(_PRIVATE):
+                discard(self.disk, f"{self.folder}/{name}")

@@ -1,0 +1,83 @@
+"""Signs of life. They let `status` tell a running job from a dead one; no safety rests on them."""
+
+from contextlib import suppress
+
+import msgspec
+
+from smpdc_mpi.core.counts import Stock, Work
+from smpdc_mpi.core.records import Commit
+from smpdc_mpi.store.disk import Disk, discard, read
+
+_FOLDER = "signs"
+
+
+class Sign(msgspec.Struct, kw_only=True):
+    """The first rank's word on its job."""
+
+    exit: int | None = None
+    message: str = ""
+    acks: list[int] = []
+    """The ranks that confirmed the shutdown."""
+    paused: bool = False
+    life: Work = msgspec.field(default_factory=Work)
+    """What the run has done, committed or not."""
+    stock: Stock = msgspec.field(default_factory=Stock)
+    process: str = ""
+    valid_until_s: float = 0.0
+
+
+class Slow(msgspec.Struct):
+    """A rank's word that one handler has been running for long."""
+
+    rank: int
+    what: str
+    since_s: float
+
+
+def witness_name(job: str, rank: int) -> str:
+    return f"{_FOLDER}/{job}.{rank}.witness"
+
+
+def slow_name(job: str, rank: int) -> str:
+    return f"{_FOLDER}/{job}.{rank}.slow"
+
+
+def sign_name(job: str) -> str:
+    return f"{_FOLDER}/{job}.json"
+
+
+def leave(disk: Disk, name: str, sign: Sign | Slow) -> None:
+    with suppress(OSError):
+        discard(disk, f"{name}.draft")
+        disk.write(f"{name}.draft", [msgspec.json.encode(sign)], durable=False)
+        disk.rename(f"{name}.draft", name)
+
+
+def look(disk: Disk, name: str) -> bytes | None:
+    """The folder is listed first, as a miss could be cached for a minute."""
+    with suppress(OSError):
+        if name.partition("/")[2] in disk.names(_FOLDER):
+            return read(disk, name)
+    return None
+
+
+def sign_of(disk: Disk, job: str) -> Sign | None:
+    with suppress(msgspec.DecodeError, UnicodeDecodeError):
+        return msgspec.json.decode(look(disk, sign_name(job)) or b"", type=Sign)
+    return None
+
+
+def slow_ones(disk: Disk, job: str) -> list[Slow]:
+    found = []
+    for name in disk.names(_FOLDER):
+        if name.startswith(f"{job}.") and name.endswith(".slow"):
+            with suppress(OSError, msgspec.DecodeError):
+                found.append(msgspec.json.decode(read(disk, f"{_FOLDER}/{name}"), type=Slow))
+    return found
+
+
+def sweep(disk: Disk, commit: Commit) -> None:
+    """A live job whose sign this removes leaves it again within seconds."""
+    for name in disk.names(_FOLDER):
+        if not name.startswith(f"{commit.job}."):
+            discard(disk, f"{_FOLDER}/{name}")

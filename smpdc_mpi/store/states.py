@@ -1,0 +1,64 @@
+"""How a slot's changed states are laid out in a block, and a layer's blocks in an index."""
+
+from collections.abc import Buffer, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from smpdc_mpi.core.leases import from_mask
+from smpdc_mpi.core.records import Block, Generation, Layer
+from smpdc_mpi.flows.keys import Address
+from smpdc_mpi.flows.values import pack_rows, unpack_rows
+from smpdc_mpi.store.packs import PackWriter
+from smpdc_mpi.store.shelf import Shelf
+
+# Larger rows follow the msgpack part, so that they are never copied into it.
+_INLINE_BYTES = 1 << 16
+_LENGTH_BYTES = 8
+
+
+class States(NamedTuple):
+    generation: Generation
+    """What the slot's next new flow gets."""
+    addresses: list[Address]
+    rows: list[Any]
+
+
+def is_live(row: Any) -> bool:
+    return row is not None and type(row) is not int
+
+
+def write_states(writer: PackWriter, states: States, large: bool) -> Block:
+    """`large` says that some rows may be."""
+    rows, tail = states.rows, list[Buffer]()
+    outside: list[tuple[int, int]] = []
+    if large:
+        rows = rows.copy()
+        for position, row in enumerate(rows):
+            if type(row) is bytes and len(row) > _INLINE_BYTES:
+                outside.append((position, len(row)))
+                tail.append(row)
+                rows[position] = None
+    head = pack_rows([states.generation, states.addresses, rows, outside])
+    return writer.add(len(head).to_bytes(_LENGTH_BYTES, "little") + head, *tail)
+
+
+def read_states(shelf: Shelf, block: Block) -> States:
+    data = memoryview(shelf.read(block))
+    end = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
+    generation, addresses, rows, outside = unpack_rows(data[_LENGTH_BYTES:end])
+    for position, size_bytes in outside:
+        rows[position] = data[end : (end := end + size_bytes)]
+    return States(generation, addresses, rows)
+
+
+def write_index(writer: PackWriter, blocks: dict[int, Block]) -> Block:
+    return writer.add(msgspec.msgpack.encode(blocks))
+
+
+def read_index(shelf: Shelf, layer: Layer, slots: int = -1) -> Iterator[tuple[int, Block]]:
+    """The blocks for which a layer still counts, among the bits of `slots`."""
+    if slots := slots & from_mask(layer.slots):
+        for slot, block in shelf.decode(layer.index, dict[int, Block]).items():
+            if slots >> slot & 1:
+                yield slot, block
