@@ -111,7 +111,7 @@ class _FlowType(type):
             handlers,  # type: ignore[arg-type]
             place or next((parent.place for parent in parents if parent.place), None),
         )
-        type.__setattr__(cls, "at", cls._spec.senders.at)
+        type.__setattr__(cls, "at", staticmethod(cls._spec.senders.at))
         defined.add(cls)  # type: ignore[arg-type]
         return cls
 

@@ -64,7 +64,8 @@ class SimTasks:
             cluster.checkers.task_starts(row)
             length = 20 if scheduler.chance(_LONG_TASKS) else 1
             scheduler.current.sleep(scheduler.about(cluster.weather.task_s * length))
-            self._outcomes.append(run(row))
+            outcome = run(row)
+            self._outcomes.append(outcome)
             self._wake_rank()
             if not self._tokens:
                 return

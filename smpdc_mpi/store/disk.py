@@ -11,7 +11,8 @@ from typing import Protocol
 class File(Protocol):
     """Open for reading. It closes when the last reference goes."""
 
-    size_bytes: int
+    @property
+    def size_bytes(self) -> int: ...
 
     def read(self, offset: int, size_bytes: int) -> bytes: ...
 
