@@ -5,7 +5,7 @@ receiver or both; the receiver's cursor says which copy counts. A receiver alway
 acknowledges, whatever else it waits for.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Protocol
 
@@ -20,20 +20,21 @@ class Sized(Protocol):
 class Channel[B: Sized]:
     """Both directions between this rank and one peer."""
 
-    __slots__ = ("cut", "flying", "flying_bytes", "queued", "taken")
+    __slots__ = ("acknowledged", "cut", "flying", "flying_bytes", "queued", "taken")
 
     def __init__(self) -> None:
         self.queued: deque[B] = deque()
-        self.flying: deque[tuple[B, int]] = deque()
+        self.flying: deque[B] = deque()
         self.flying_bytes = 0
         self.cut = 0
+        self.acknowledged = 0
         self.taken = 0
 
 
 class Channels[B: Sized]:
     def __init__(self, window: int) -> None:
         self._window = window
-        self._peers: dict[int, Channel[B]] = {}
+        self._peers: defaultdict[int, Channel[B]] = defaultdict(Channel)
         self.congested: set[int] = set()
         """The peers for which batches wait behind a full window."""
         self.owed: set[int] = set()
@@ -42,53 +43,56 @@ class Channels[B: Sized]:
         self.rows_sent = 0
         self.rows_taken = 0
 
-    def _with(self, peer: int) -> Channel[B]:
-        return self._peers.get(peer) or self._peers.setdefault(peer, Channel())
-
-    def queue(self, peer: int, batch: B) -> None:
-        channel = self._with(peer)
-        channel.queued.append(batch)
+    def add(self, peer: int, batch: B) -> tuple[int, int] | None:
+        """The batch's number and acknowledgement, if it may leave now. Otherwise it waits."""
+        channel = self._peers[peer]
         channel.cut += 1
         self.unacknowledged += 1
         self.rows_sent += batch.count
-        self.congested.add(peer)
+        if channel.queued or not self._board(peer, channel, batch):
+            channel.queued.append(batch)
+            self.congested.add(peer)
+            return None
+        return channel.cut, channel.taken
 
-    def departures(self) -> Iterator[tuple[int, int, int, B]]:
-        """Peer, number, acknowledgement and batch for each that the window lets go."""
-        for peer in tuple(self.congested):
-            channel = self._peers[peer]
-            queued, flying = channel.queued, channel.flying
-            while queued and len(flying) < self._window and channel.flying_bytes < WINDOW_BYTES:
-                batch = queued.popleft()
-                flying.append((batch, batch.size_bytes))
-                channel.flying_bytes += batch.size_bytes
-                self.owed.discard(peer)
-                yield peer, channel.cut - len(queued), channel.taken, batch
-            if not queued:
-                self.congested.remove(peer)
+    def _board(self, peer: int, channel: Channel[B], batch: B) -> bool:
+        if len(channel.flying) >= self._window or channel.flying_bytes >= WINDOW_BYTES:
+            return False
+        channel.flying.append(batch)
+        channel.flying_bytes += batch.size_bytes
+        self.owed.discard(peer)
+        return True
+
+    def departures(self, peer: int) -> Iterator[tuple[int, int, B]]:
+        """Number, acknowledgement and batch for each waiting one that the window now lets go."""
+        channel = self._peers[peer]
+        while channel.queued and self._board(peer, channel, channel.queued[0]):
+            batch = channel.queued.popleft()
+            yield channel.cut - len(channel.queued), channel.taken, batch
+        if not channel.queued:
+            self.congested.discard(peer)
 
     def take(self, peer: int, number: int, count: int) -> bool:
         """Whether a batch is the next one. A repeat is not."""
-        channel = self._with(peer)
-        if number <= channel.taken:
-            return False
+        channel = self._peers[peer]
         if number != channel.taken + 1:
+            if number <= channel.taken:
+                return False
             raise AssertionError(f"batch {number} from rank {peer} follows {channel.taken}")
         channel.taken = number
         self.rows_taken += count
         self.owed.add(peer)
         return True
 
-    def acknowledge(self, peer: int, number: int) -> list[B]:
+    def acknowledge(self, peer: int, number: int) -> Iterator[B]:
         """The batches that the peer has now taken over."""
         channel = self._peers[peer]
-        done = []
-        for _ in range(number - (channel.cut - len(channel.queued) - len(channel.flying))):
-            batch, size_bytes = channel.flying.popleft()
-            channel.flying_bytes -= size_bytes
-            done.append(batch)
-        self.unacknowledged -= len(done)
-        return done
+        while channel.acknowledged < number:
+            batch = channel.flying.popleft()
+            channel.acknowledged += 1
+            channel.flying_bytes -= batch.size_bytes
+            self.unacknowledged -= 1
+            yield batch
 
     def acknowledgements(self) -> Iterator[tuple[int, int]]:
         while self.owed:
@@ -104,7 +108,7 @@ class Channels[B: Sized]:
     def kept(self) -> dict[int, list[B]]:
         """The batches that a seal must hold, oldest first."""
         return {
-            peer: [*(batch for batch, _ in channel.flying), *channel.queued]
+            peer: [*channel.flying, *channel.queued]
             for peer, channel in self._peers.items()
             if channel.flying or channel.queued
         }

@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 from smpdc_mpi.flows.context import here, refuse_outside
 from smpdc_mpi.flows.keys import address_of
-from smpdc_mpi.flows.rows import Rows
 from smpdc_mpi.flows.values import pack_rows
 
 if TYPE_CHECKING:
     from numpy.random import Generator
 
 # The cells of `_chance`: a plain list, so that it is stored as one value with a flow's fields.
-LIFE, MADE, GENERATOR, DIGEST = range(4)
+LIFE, MADE, GENERATOR, NAME = range(4)
+
+# An identity grows with each generation of makers, until it is worth a hash.
+_LONGEST_IDENTITY = 32
 
 
 def unused_chance(life: int) -> list[Any]:
@@ -28,13 +30,16 @@ def unused_chance(life: int) -> list[Any]:
 class Activity:
     """The actor of anything that is not a flow. A source's items share one, by `position`."""
 
-    __slots__ = ("_chance", "identity", "label", "position")
+    __slots__ = ("_chance", "identity", "position")
 
-    def __init__(self, identity: bytes, label: str) -> None:
-        self.identity = identity
-        self.label = label
+    def __init__(self, identity: bytes) -> None:
+        self.identity = identity if len(identity) <= _LONGEST_IDENTITY else _digest(identity)
         self.position = 0
         self._chance: list[Any] | None = None
+
+
+def _digest(name: bytes) -> bytes:
+    return blake2b(name, digest_size=16).digest()
 
 
 def _chance() -> list[Any]:
@@ -44,24 +49,21 @@ def _chance() -> list[Any]:
     chance: list[Any] | None = actor._chance
     if type(actor) is Activity:
         if chance is None or chance[LIFE] != actor.position:
-            chance = actor._chance = unused_chance(actor.position)
-    elif chance is None:
+            name = actor.identity + actor.position.to_bytes(6)
+            chance = actor._chance = [actor.position, 0, None, name]
+        return chance
+    if chance is None:
         chance = actor._chance = unused_chance(0)
-    if chance[DIGEST] is None:
-        name: Rows = (
-            [actor.identity]
-            if type(actor) is Activity
-            else [actor._spec.name, address_of(actor._key)]
-        )
-        chance[DIGEST] = blake2b(pack_rows([*name, chance[LIFE]]), digest_size=12).digest()
+    if chance[NAME] is None:
+        chance[NAME] = _digest(pack_rows([actor._spec.name, address_of(actor._key), chance[LIFE]]))
     return chance
 
 
 def new_identity() -> bytes:
     """The identity of the next thing that the current actor makes."""
     chance = _chance()
-    chance[MADE] += 1
-    identity: bytes = chance[DIGEST] + chance[MADE].to_bytes(6)
+    made = chance[MADE] = chance[MADE] + 1
+    identity: bytes = chance[NAME] + made.to_bytes(6)
     return identity
 
 
@@ -71,6 +73,7 @@ def rng() -> Generator:
     if chance[GENERATOR] is None:
         from numpy.random import PCG64, Generator
 
-        chance[GENERATOR] = Generator(PCG64([int.from_bytes(chance[DIGEST]), here.scene.seed]))
+        entropy = _digest(chance[NAME] + here.scene.seed.to_bytes(8))
+        chance[GENERATOR] = Generator(PCG64(int.from_bytes(entropy)))
     generator: Generator = chance[GENERATOR]
     return generator

@@ -166,7 +166,8 @@ class Senders:
             if len(cache) >= _CACHED_REFERENCES:
                 cache.clear()
             reference = new()
-            reference._address = address = address_of(plain_key(key))
+            short_text = type(key) is str and len(key) < rows.SHORT_TEXT
+            reference._address = address = key if short_text else address_of(plain_key(key))
             reference._slot = slot(address)
             cache[key] = reference
             return reference
@@ -175,8 +176,8 @@ class Senders:
             # The type comes first: 1.0 and True would find the entry of 1.
             kind = type(key)
             if not (
-                kind is int
-                or kind is str
+                kind is str
+                or kind is int
                 or key is None
                 or (kind is tuple and _KEY_PARTS.issuperset(map(type, key)))
             ):

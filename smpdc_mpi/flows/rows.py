@@ -48,6 +48,9 @@ def weight_bytes(argument: Any) -> int:
     """The size of the encoded values in a row's argument."""
     if type(argument) is bytes:
         return len(argument)
-    if type(argument) in (list, tuple):
-        return sum(len(cell) for cell in argument if type(cell) is bytes)
-    return 0
+    size_bytes = 0
+    if type(argument) is list or type(argument) is tuple:
+        for cell in argument:
+            if type(cell) is bytes:
+                size_bytes += len(cell)
+    return size_bytes

@@ -4,7 +4,7 @@ import gc
 import resource
 import time
 
-_YOUNG_OBJECTS = 20_000
+_YOUNG_OBJECTS = 200_000
 _FULL_COLLECTIONS_APART_S = 60.0
 
 

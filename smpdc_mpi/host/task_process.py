@@ -14,8 +14,7 @@ from smpdc_mpi.host.launcher import child_environment
 from smpdc_mpi.host.task_child import HEAD
 from smpdc_mpi.host.witnessed import Witness
 
-_PIPE_BYTES = 1 << 20
-_SURELY_FITS_BYTES = 1 << 14
+_PIPE_BYTES = 1 << 18
 _LONGEST_LINE_BYTES = 1 << 20
 
 
@@ -27,8 +26,10 @@ class TaskProcess:
         self._tokens, self._new_tokens = os.pipe()
         os.set_blocking(self._outcomes, False)
         os.set_blocking(self._tokens, False)
+        self._fits_bytes = 1 << 12
         with suppress(OSError, AttributeError):
             fcntl.fcntl(their_outcomes, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+            self._fits_bytes = fcntl.fcntl(self._orders, fcntl.F_SETPIPE_SZ, _PIPE_BYTES) // 2
         self._last_words = tempfile.TemporaryFile()  # noqa: SIM115
         shared = [self._last_words.fileno(), their_orders, self._tokens, their_outcomes, rope]
         self._process = subprocess.Popen(
@@ -59,7 +60,7 @@ class TaskProcess:
         if tokens:
             os.write(self._new_tokens, bytes(tokens))
         pieces = [piece for kind, data in frames for piece in (HEAD.pack(kind, len(data)), data)]
-        if sum(map(len, pieces)) <= _SURELY_FITS_BYTES:
+        if sum(map(len, pieces)) <= self._fits_bytes:
             self._write([b"".join(pieces)])
         else:
             self._writer = threading.Thread(target=self._write, args=[pieces], daemon=True)
@@ -81,7 +82,7 @@ class TaskProcess:
     def frames(self) -> list[tuple[int, bytes]]:
         unread, frames, start = self._unread, [], 0
         try:
-            while data := os.read(self._outcomes, _SURELY_FITS_BYTES * 4):
+            while data := os.read(self._outcomes, 1 << 16):
                 unread += data
         except BlockingIOError:
             pass

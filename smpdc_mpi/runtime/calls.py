@@ -33,7 +33,7 @@ class Caller:
     def start(self, program: Program) -> None:
         """A failure here ends the job before its first commit, so the run belongs to nobody."""
         args, kwargs = spread(program.start, program.arguments)
-        here.actor = Activity(b"", "start")
+        here.actor = Activity(b"")
         try:
             program.start(*args, **kwargs)
         except BadInput:
@@ -51,7 +51,7 @@ class Caller:
         self._outbox.mark()
         try:
             target, args = thaw_call(frozen)
-            here.actor = Activity(identity, describe(target))
+            here.actor = Activity(identity)
             target(*args)
         except USER_ERRORS as error:
             self._outbox.undo()

@@ -66,10 +66,25 @@ class Dispatcher:
 
     def run(self, most: int) -> None:
         """One slice: up to `most` rows, and fewer if something interrupts."""
-        some = self._queue.peek(most)
+        self._queue.advance(self._handle(self._queue.peek(most)))
+        if self._copies:
+            self._queue_copies()
+
+    def run_now(self, some: Rows) -> None:
+        """Rows that have not been through the queue, which must be empty."""
+        if left := some[self._handle(some) * CELLS :]:
+            self._queue.put_back(left)
+        if self._copies:
+            self._queue_copies()
+
+    def _queue_copies(self) -> None:
+        self._queue.put_back(self._copies)
+        self._copies = []
+
+    def _handle(self, some: Rows) -> int:
         cells = iter(some)
         entries, admit, now = self._entries, self._admit, here
-        self._passed_on = 0
+        self._passed_on, now.interrupt = 0, False
         for code, key, argument in zip(cells, cells, cells):  # noqa: B905
             hot, call = entries[code]
             flow = hot.get(key)
@@ -92,10 +107,7 @@ class Dispatcher:
                 break
         done = (len(some) - length_hint(cells)) // CELLS
         self._work.messages += done - self._passed_on
-        self._queue.advance(done)
-        if self._copies:
-            self._queue.put_back(self._copies)
-            self._copies = []
+        return done
 
     def _expand(self, row: Row) -> None:
         """Put one copy for each flow of the first few slots in the place of a message to all."""

@@ -6,11 +6,12 @@ from functools import partial
 
 from smpdc_mpi.core.counts import Stock, Work
 from smpdc_mpi.core.leases import Leases
-from smpdc_mpi.core.messages import Hurry, Quiet
+from smpdc_mpi.core.messages import Batch, Hurry, Quiet
 from smpdc_mpi.core.records import Commit
 from smpdc_mpi.flows import rows
 from smpdc_mpi.flows.context import Arguments, here
 from smpdc_mpi.flows.rows import Row, weight_bytes
+from smpdc_mpi.flows.values import unpack_rows
 from smpdc_mpi.runtime.archive import Archive
 from smpdc_mpi.runtime.backlog import Backlog
 from smpdc_mpi.runtime.calls import Caller, Registrations, Timers
@@ -38,6 +39,8 @@ from smpdc_mpi.runtime.verdicts import Verdicts
 from smpdc_mpi.store.logs import RESULTS
 from smpdc_mpi.store.shelf import Shelf
 
+_FEW_ROWS = 16
+
 
 @dataclass
 class Setting:
@@ -61,6 +64,7 @@ class Engine:
         self.link = link
         self.leases = Leases(refence)
         self.work = work = Work()
+        self.worked = False
         self._tuning = options.tuning
         self._clock = ports.clock
         self._feed_is_overdue = False
@@ -75,7 +79,7 @@ class Engine:
             link.rank, binding, self.leases, depot, arguments, origin.seed, ports.clock.wall_s
         )
         self.queue = Backlog(depot)
-        self.exchange = Exchange(link, depot, self.queue, self._tuning.window_batches)
+        self.exchange = Exchange(link, depot, self._tuning.window_batches)
         self.journals = {RESULTS: Journal(depot, link.incarnation, link.rank)}
         self.parked = parked = Parked(depot)
 
@@ -105,7 +109,7 @@ class Engine:
             self.queue, self.handlers, self._takers(), self._delivery, caution, work
         )
 
-        outbox.sinks += [partial(self.exchange.channels.queue, peer) for peer in range(link.size)]
+        outbox.sinks += [partial(self.exchange.send, peer) for peer in range(link.size)]
         outbox.sinks[link.rank] = self.queue.append
         outbox.sinks += [self._add_results, self.tasks.queue.append, self.effects.add]
 
@@ -142,12 +146,24 @@ class Engine:
             archive.table.hot.clear()
         return self.tasks.salvage()
 
+    def on_batch(
+        self, peer: int, batch: Batch, payload: bytes | memoryview | None, at_once: bool
+    ) -> None:
+        """A small batch that finds the rank idle is answered before any books are kept."""
+        if self.exchange.channels.take(peer, batch.number, batch.count):
+            if at_once and batch.count <= _FEW_ROWS and not (payload or self.queue.count):
+                self.worked = True
+                self._dispatcher.run_now(unpack_rows(batch.data))
+                self.outbox.flush()
+            else:
+                self.queue.append(self.depot.of_data(payload or batch.data, batch.count))
+        self.exchange.on_ack(peer, batch)
+
     def run_a_slice(self, now_s: float) -> bool:
         """Give everything that can run a turn. Returns whether anything did."""
         most, queue, outbox = self._tuning.slice_rows, self.queue, self.outbox
-        worked = False
+        worked, self.worked = self.worked, False
         if queue.count:
-            here.interrupt = False
             self._dispatcher.run(most)
             worked = True
         if self.mailroom.ready:
@@ -176,7 +192,7 @@ class Engine:
         if self.timers.heap:
             self.timers.fire(self._clock.wall_s())
         self.outbox.flush()
-        self.tasks.step(now_s)
+        self.worked |= self.tasks.step(now_s)
         self.stealing.step(now_s)
         self.outbox.flush()
         self._feed_is_overdue = True

@@ -3,7 +3,6 @@
 from smpdc_mpi.core import messages
 from smpdc_mpi.core.channels import Channels
 from smpdc_mpi.core.messages import Ack, Batch, Credit
-from smpdc_mpi.runtime.backlog import Backlog
 from smpdc_mpi.runtime.depot import Depot, Parcel
 from smpdc_mpi.runtime.link import Link
 
@@ -12,38 +11,31 @@ _INLINE_BYTES = 1 << 16
 
 
 class Exchange:
-    def __init__(self, link: Link, depot: Depot, queue: Backlog, window: int) -> None:
+    def __init__(self, link: Link, depot: Depot, window: int) -> None:
         self.channels = Channels[Parcel](window)
         self._link = link
         self._depot = depot
-        self._queue = queue
         self._send = link.post.network.send
         self._withholding: set[int] = set()
 
-    def transmit(self) -> None:
-        incarnation, epoch = self._link.incarnation, self._link.epochs.current
-        for peer, number, acknowledged, parcel in self.channels.departures():
-            data = parcel.data or self._depot.data(parcel)
-            assert type(data) is bytes
-            inline = len(data) <= _INLINE_BYTES
-            batch = Batch(
-                number,
-                acknowledged,
-                parcel.count,
-                data if inline else b"",
-                incarnation=incarnation,
-                epoch=epoch,
-            )
-            self._send(peer, messages.encode(batch), None if inline else data)
+    def send(self, peer: int, parcel: Parcel) -> None:
+        if leaving := self.channels.add(peer, parcel):
+            self._transmit(peer, *leaving, parcel)
 
-    def on_batch(self, peer: int, batch: Batch, payload: bytes | memoryview | None) -> None:
-        if self.channels.take(peer, batch.number, batch.count):
-            self._queue.append(self._depot.of_data(payload or batch.data, batch.count))
-        self.on_ack(peer, batch)
+    def _transmit(self, peer: int, number: int, acknowledged: int, parcel: Parcel) -> None:
+        link, data = self._link, parcel.data or self._depot.data(parcel)
+        assert type(data) is bytes
+        inline = len(data) <= _INLINE_BYTES
+        batch = Batch(number, acknowledged, parcel.count, data if inline else b"")
+        batch.incarnation, batch.epoch = link.incarnation, link.epochs.current
+        self._send(peer, messages.encode(batch), None if inline else data)
 
     def on_ack(self, peer: int, ack: Ack | Batch) -> None:
         for parcel in self.channels.acknowledge(peer, ack.acknowledged):
             self._depot.release(parcel)
+        if peer in self.channels.congested:
+            for departure in self.channels.departures(peer):
+                self._transmit(peer, *departure)
 
     def acknowledge(self) -> None:
         for peer, number in self.channels.acknowledgements():

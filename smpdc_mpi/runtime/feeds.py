@@ -65,7 +65,7 @@ class Feeds:
         except USER_ERRORS as error:
             self._give_up(reading.row, error)
             return
-        here.actor = activity = Activity(reading.identity, describe(reading.fn))
+        here.actor = activity = Activity(reading.identity)
         if not items:
             self._close()
         elif self._one_by_one:

@@ -35,7 +35,7 @@ class Incarnation:
         self._master = Groups(refence.ranks, refence.masters).master_of(link.rank)
         self._early: list[Arrival] = []
         self._holding = self._owes_settled = True
-        self._probed = False
+        self._probed = self._idle = False
         self._chores_at_s = self._report_at_s = 0.0
         self._on: dict[type, Callable[[int, Any], None]] = {
             m.Ack: engine.exchange.on_ack,
@@ -76,8 +76,10 @@ class Incarnation:
                 return
             self.seal(None)
         if type(message) is m.Batch:
-            self.engine.exchange.on_batch(peer, message, payload)
+            idle, self._idle = self._idle, False
+            self.engine.on_batch(peer, message, payload, idle and not self._setting.paused)
         else:
+            self._idle = False
             self._on[type(message)](peer, message)
             self._chores_at_s = 0.0
 
@@ -90,8 +92,7 @@ class Incarnation:
         if now_s >= self._chores_at_s:
             self._chores(now_s, running)
             worked |= running and bool(engine.queue.count)
-        if engine.exchange.channels.congested:
-            engine.exchange.transmit()
+        self._idle = running and not worked
         return worked
 
     def _chores(self, now_s: float, running: bool) -> None:
@@ -101,7 +102,6 @@ class Incarnation:
             engine.chores(now_s)
         else:
             engine.outbox.flush()
-        engine.exchange.transmit()
         engine.exchange.acknowledge()
         engine.exchange.feel(engine.pressure())
         engine.depot.make_room()

@@ -10,7 +10,8 @@ from smpdc_mpi.core.leases import Leases, from_mask, to_mask
 from smpdc_mpi.flows import rows
 from smpdc_mpi.flows.context import Arguments, Scene, here
 from smpdc_mpi.flows.keys import SLOTS
-from smpdc_mpi.flows.rows import CELLS, FULL_CELLS, Rows, each, weight_bytes
+from smpdc_mpi.flows.rows import FULL_CELLS, Rows, each, weight_bytes
+from smpdc_mpi.flows.values import SCALARS
 from smpdc_mpi.runtime.depot import Depot, Parcel
 from smpdc_mpi.runtime.program import Binding
 
@@ -51,6 +52,12 @@ class Outbox(Scene):
         self._marks: list[int] | None = None
         self._staged: list[tuple[int, Parcel]] = []
         self.routes: dict[int, list[Rows]] = {cls: [] for cls in binding.specs}
+        self._by_code = {
+            code + form: (self.routes[cls], binding.specs[cls].senders.slot_of)
+            for cls, codes in binding.codes.items()
+            for code in codes.values()
+            for form in range(rows.FORMS)
+        }
         self.follow(leases)
 
     def follow(self, leases: Leases) -> None:
@@ -89,13 +96,13 @@ class Outbox(Scene):
 
     def route(self, some: Rows) -> None:
         """Send rows that were made elsewhere: by a task, in the inbox, or under other leases."""
-        binding = self._binding
         for code, key, argument in each(some):
             if code >= rows.FIRST_HANDLER:
-                cls, _ = binding.handler_of(code)
-                buffer = self.routes[cls][binding.specs[cls].senders.slot_of(key)]
+                routes, slot_of = self._by_code[code]
+                buffer = routes[slot_of(key)]
                 buffer += (code, key, argument)
-                self.weigh(buffer, weight_bytes(argument))
+                if type(argument) not in SCALARS or len(buffer) >= FULL_CELLS:
+                    self.weigh(buffer, weight_bytes(argument))
             elif code != rows.GAVE:
                 self.post(code, key, argument, weight_bytes(argument))
 
@@ -131,16 +138,9 @@ class Outbox(Scene):
         return depot.packed(some)
 
     def flush(self) -> None:
-        for index, buffer in enumerate(self.buffers):
-            if buffer:
-                self.sinks[index](self._cut(index, len(buffer)))
-
-    def flush_local(self) -> None:
-        if self.local:
-            self.sinks[self._rank](self._cut(self._rank, len(self.local)))
-
-    def count(self) -> int:
-        return sum(map(len, self.buffers)) // CELLS
+        for buffer in filter(None, self.buffers):
+            index = self._index_of[id(buffer)]
+            self.sinks[index](self._cut(index, len(buffer)))
 
     def mark(self) -> None:
         self._marks = list(map(len, self.buffers))

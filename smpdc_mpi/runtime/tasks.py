@@ -2,7 +2,8 @@
 
 from collections import deque
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, groupby
+from typing import cast
 
 from smpdc_mpi.core.counts import Trouble
 from smpdc_mpi.core.records import Commit
@@ -78,18 +79,23 @@ class TaskRunner:
                 if not isinstance(outcome, Crash):
                     self._unsealed[_name(row)] = outcome
         self._last_outcome_s = now_s
-        for outcome in outcomes:
-            row = self.in_hand.popleft()
-            if not isinstance(outcome, Crash):
-                self._verdicts.returned(row, outcome)
-                continue
-            if outcome.cause != "exception":
-                self._put_back(len(self.in_hand))
-            if again := self._verdicts.crashed(row, outcome):
-                self._backlog_of(again).put_back(list(again))
+        for kind, alike in groupby(outcomes, type):
+            if kind is Crash:
+                for crash in alike:
+                    self._crashed(cast(Crash, crash))
+            else:
+                sent = cast(list[bytes], list(alike))
+                self._verdicts.returned([self.in_hand.popleft() for _ in sent], sent)
         if not self.in_hand:
             fitting = self._batch_size * BATCH_S / max(now_s - self.started_s, 1e-6)
             self._batch = max(1, min(int(fitting), 4 * self._batch, _LARGEST_BATCH))
+
+    def _crashed(self, crash: Crash) -> None:
+        row = self.in_hand.popleft()
+        if crash.cause != "exception":
+            self._put_back(len(self.in_hand))
+        if again := self._verdicts.crashed(row, crash):
+            self._backlog_of(again).put_back(list(again))
 
     def _backlog_of(self, row: Row) -> Backlog:
         return self.queue if row[0] == rows.TASK else self._effects.ready
@@ -132,7 +138,7 @@ class TaskRunner:
         name = _name(row)
         if name in salvage.finished:
             sent = self._unsealed[name] = salvage.finished.pop(name)
-            self._verdicts.returned(row, sent)
+            self._verdicts.returned([row], [sent])
             return True
         if salvage.running and name == _name(salvage.running):
             self.in_hand.append(row)

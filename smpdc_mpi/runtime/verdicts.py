@@ -1,5 +1,6 @@
 """What becomes of a task's or effect's try: its sends, another try, `failed`, or parking."""
 
+from itertools import chain
 from typing import Any, Literal
 
 from smpdc_mpi.core.counts import Trouble, Work
@@ -26,7 +27,6 @@ from smpdc_mpi.runtime.ports import Crash
 
 # A row that has failed before has one more cell, after the place of an effect's digest.
 _TRIED = DIGEST + 1
-_NOTHING_SENT = pack_rows([])
 
 
 def spell_task(row: Row) -> tuple[str, str]:
@@ -49,17 +49,18 @@ class Verdicts:
         self._work = work
         self._troubles: dict[str, Trouble] = {}
 
-    def returned(self, row: Row, sent: bytes) -> None:
-        if sent != _NOTHING_SENT:
-            self._outbox.route(unpack_rows(sent))
-        self._count(row)
+    def returned(self, done: list[Row], sent: list[bytes]) -> None:
+        """Rows of one kind, and what each of them sent."""
+        self._outbox.route(list(chain.from_iterable(map(unpack_rows, sent))))
+        self._count(done)
 
-    def _count(self, row: Row) -> None:
-        if row[0] == rows.TASK:
-            self._work.tasks += 1
+    def _count(self, done: list[Row]) -> None:
+        if done[0][0] == rows.TASK:
+            self._work.tasks += len(done)
         else:
-            self._work.effects += 1
-            self._effects.done(row)
+            self._work.effects += len(done)
+            for row in done:
+                self._effects.done(row)
 
     def crashed(self, row: Row, crash: Crash) -> Row | None:
         """The row of the next try, if there is one."""
@@ -75,7 +76,7 @@ class Verdicts:
             told, crash = False, crash._replace(traceback=f"{crash.traceback}\n{account(error)}")
         if told:
             self._outbox.keep()
-            self._count(row)
+            self._count([row])
         else:
             self._outbox.undo()
             self._parked.blame(self._trouble(row, crash))

@@ -62,7 +62,7 @@ class Worker(Scene):
         _, identity, argument = row
         if ticket:
             identity = values.pack_rows([identity])
-        here.actor = Activity(identity, "task")
+        here.actor = Activity(identity)
         try:
             fn, then, _ = thawed_plan(argument[PLAN])
             args = thawed_arguments(argument[ARGUMENTS])
