@@ -1,11 +1,13 @@
-"""What a program's syntax tells: whether it has changed, and which globals `start` assigns."""
+"""What a program's syntax tells: whether it has changed."""
 
 import ast
 import hashlib
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import groupby
 
 from smpdc_mpi.runtime.loading import Loaded
+from smpdc_mpi.runtime.local_modules import ModuleCode
 
 
 def fingerprint(loaded: Loaded) -> dict[str, str]:
@@ -13,8 +15,13 @@ def fingerprint(loaded: Loaded) -> dict[str, str]:
     digests = {}
     for name, code in sorted(loaded.code.items()):
         label = "program" if code.is_program else "module program" if name == "program" else name
-        digests[label] = hashlib.sha256("\n".join(_tokens(code.essence)).encode()).hexdigest()
+        digests[label] = _digest(code)
     return digests
+
+
+@lru_cache(maxsize=1024)
+def _digest(code: ModuleCode) -> str:
+    return hashlib.sha256("\n".join(_tokens(code.essence)).encode()).hexdigest()
 
 
 def _tokens(tree: ast.Module) -> Iterator[str]:
@@ -64,44 +71,3 @@ def _joined(pieces: list[ast.expr]) -> Iterator[ast.expr]:
             yield from run
         elif text := "".join(map(ast.literal_eval, run)):
             yield ast.Constant(text)
-
-
-def assigned_globals(loaded: Loaded) -> list[str]:
-    """The globals assigned by `start`, or by a function of its module that it calls by name."""
-    start = loaded.module.start
-    code = loaded.code.get(getattr(start, "__module__", ""), loaded.code[loaded.module.__name__])
-    unvisited = {node.name: node for node in _scope(code.tree) if isinstance(node, ast.FunctionDef)}
-    called = ["start", getattr(start, "__name__", "start")]
-    assigned: set[str] = set()
-    while called:
-        if function := unvisited.pop(called.pop(), None):
-            nodes = list(_scope(function))
-            declared = {name for n in nodes if isinstance(n, ast.Global) for name in n.names}
-            assigned |= declared.intersection(map(_bound_name, nodes))
-            unvisited |= {node.name: node for node in nodes if isinstance(node, ast.FunctionDef)}
-            called += [
-                node.func.id
-                for node in nodes
-                if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
-            ]
-    return sorted(assigned)
-
-
-def _scope(owner: ast.Module | ast.FunctionDef) -> Iterator[ast.AST]:
-    """The nodes of a body, without the insides of the functions and classes that it defines."""
-    pending: list[ast.AST] = list(owner.body)
-    while pending:
-        yield (node := pending.pop())
-        if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda):
-            pending += ast.iter_child_nodes(node)
-
-
-def _bound_name(node: ast.AST) -> str | None:
-    match node:
-        case ast.Name(name, ast.Store() | ast.Del()):
-            return name
-        case ast.FunctionDef() | ast.ClassDef() | ast.MatchAs():
-            return node.name
-        case ast.alias(name, alias):
-            return alias or name.partition(".")[0]
-    return None

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
@@ -14,8 +15,9 @@ from smpdc_mpi.flows.errors import Refused
 from smpdc_mpi.flows.inputs import Input
 from smpdc_mpi.flows.rows import Rows
 from smpdc_mpi.flows.spec import Spec
-from smpdc_mpi.runtime.fingerprint import assigned_globals
+from smpdc_mpi.runtime.assignments import assigned_globals
 from smpdc_mpi.runtime.loading import Loaded
+from smpdc_mpi.runtime.local_modules import ModuleCode
 
 _BUILT_IN = (Input, Effect, Publication)
 
@@ -52,16 +54,18 @@ def prepared(loaded: Loaded, arguments: dict[str, Any]) -> Program:
 
 def specs_of(loaded: Loaded) -> dict[str, Spec]:
     """The flow classes of the program's own modules, and of the libraries that those import."""
-    own = [each for each in loaded.modules.values() if type(each) is ModuleType]
-    libraries = _packages_named_in(own) - {__name__.partition(".")[0]}
+    own = {name: each for name, each in loaded.modules.items() if type(each) is ModuleType}
+    packages = _packages_named_in(own.values()) - {__name__.partition(".")[0]}
+    homes = _homes_of_flows(loaded.code[loaded.module.__name__], frozenset(packages))
+    modules = {home: sys.modules.get(home) for home in homes - loaded.code.keys()} | own
+    classes = [
+        (home, value)
+        for home, module in sorted(modules.items())
+        for name, value in sorted(getattr(module, "__dict__", {}).items())
+        if type(value) is type(flow.Flow) and (value.__module__, value.__qualname__) == (home, name)
+    ]
     found = {cls._spec.name: cls._spec for cls in _BUILT_IN}
-    for cls in sorted(flow.defined, key=lambda cls: (cls.__module__, cls.__qualname__)):
-        home = cls.__module__
-        if home not in loaded.modules and home.partition(".")[0] not in libraries:
-            continue
-        module: Any = loaded.modules.get(home) or sys.modules.get(home)
-        if type(module) is not ModuleType or vars(module).get(cls.__qualname__) is not cls:
-            continue
+    for home, cls in classes:
         if other := found.get(cls._spec.name):
             raise Refused(
                 f"There are two flow classes named {other.name}, in {other.cls.__module__} and "
@@ -69,6 +73,13 @@ def specs_of(loaded: Loaded) -> dict[str, Spec]:
             )
         found[cls._spec.name] = cls._spec
     return found
+
+
+@lru_cache(maxsize=64)
+def _homes_of_flows(program: ModuleCode, packages: frozenset[str]) -> frozenset[str]:
+    """The modules of these packages that define flow classes: found once for all copies."""
+    homes = {cls.__module__ for cls in flow.defined}
+    return frozenset(home for home in homes if home.partition(".")[0] in packages)
 
 
 def _packages_named_in(modules: Iterable[ModuleType]) -> set[str]:

@@ -2,7 +2,8 @@ import sys
 
 import pytest
 
-from smpdc_mpi.runtime.fingerprint import assigned_globals, fingerprint
+from smpdc_mpi.runtime.assignments import assigned_globals
+from smpdc_mpi.runtime.fingerprint import fingerprint
 from smpdc_mpi.runtime.loading import load
 
 PROGRAM = """\
@@ -89,3 +90,38 @@ def test_a_very_deep_expression_has_a_digest(loading):
 )
 def test_globals_that_start_assigns_are_found(loading, source, names):
     assert assigned_globals(loading(source)) == names
+
+
+CACHE = "def table():\n global T\n if T is None:\n  T = {}\n return T\n"
+HANDLER = "class X:\n def go(self):\n  %s\n"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        CACHE + HANDLER % "table()" + "def start(): table()",
+        CACHE + HANDLER % "table(); T[1]" + "def start(): table()",
+        CACHE + "def look(k): table()[k]\n" + HANDLER % "look(1)" + "def start(): look(2)",
+        CACHE + "def item(n): table()\ndef start():\n table()\n feed(item)",
+        CACHE + "def start(): table()\ndef finish(run): table()",
+        "def load():\n global T\n T = {}\nload()\ndef start(): load()",
+        "import config\ndef start(config): config.LIMIT = 1",
+        "import sys\ndef start(): sys.tracebacklimit = 1",
+    ],
+)
+def test_a_lazy_cache_is_no_assignment_by_start(loading, source):
+    assert assigned_globals(loading(source, config="")) == []
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        (CACHE + HANDLER % "T[1]" + "def start(): table()", "T"),
+        (CACHE + HANDLER % "table()" + "def start():\n global T\n T = {}", "T"),
+        ("def put(n):\n global N\n N = n\n" + HANDLER % "put(1)" + "def start(n): put(n)", "N"),
+        ("import config\ndef start(n): config.LIMIT = n", "config.LIMIT"),
+        ("def start(n):\n import config as c\n c.LIMIT = n", "c.LIMIT"),
+    ],
+)
+def test_what_only_the_first_rank_would_see_is_found(loading, source, name):
+    assert assigned_globals(loading(source, config="")) == [name]
