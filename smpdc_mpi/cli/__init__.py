@@ -24,6 +24,7 @@ _MODULES = {
     "resume": "steer",
     "topology": "topology",
     "launch": "launch",
+    "farm": "farm",
 }
 
 

@@ -1,0 +1,223 @@
+"""`smpdc farm`."""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import permutations
+from pathlib import Path
+
+import click
+
+from smpdc_mpi.cli.display import Display
+from smpdc_mpi.cli.options import Seconds
+from smpdc_mpi.core.master import Groups
+from smpdc_mpi.farm.closing import Totals, settle, totals_of
+from smpdc_mpi.farm.corpus import Corpus
+from smpdc_mpi.farm.settings import Settings
+from smpdc_mpi.flows import rows, values
+from smpdc_mpi.flows.errors import Exit, Halt, Refused
+from smpdc_mpi.host.clock import RealClock
+from smpdc_mpi.host.disk import RealDisk
+from smpdc_mpi.host.launcher import launcher_view
+from smpdc_mpi.host.status import status_of
+from smpdc_mpi.runtime.ending import Ended
+from smpdc_mpi.runtime.options import Options
+from smpdc_mpi.store import inbox
+from smpdc_mpi.store.run import Run
+
+_FOLDER = click.Path(file_okay=False, resolve_path=True)
+_OUT_OF_TIME = "the deadline is near"
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "-i",
+    "seeds",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True),
+    required=True,
+    help="The folder of seeds. It is scanned again while the farm runs.",
+)
+@click.option("-o", "corpus", type=_FOLDER, required=True, help="The corpus folder.")
+@click.option("-f", "failed", type=_FOLDER, help="Gets the inputs that fail or time out.")
+@click.option(
+    "-t",
+    "timeout_s",
+    type=Seconds(),
+    default=90,
+    show_default=True,
+    help="The target's time for one input.",
+)
+@click.option(
+    "--max-idle",
+    "max_idle_s",
+    type=Seconds(zero_is_fine=True),
+    default=60,
+    show_default=True,
+    help="How long to wait for new seeds when all inputs have been run.",
+)
+@click.option(
+    "--wall-timeout",
+    "wall_timeout_s",
+    type=Seconds(zero_is_fine=True),
+    default=0,
+    help="Commit and exit 0 within this time.  [default: 0, no limit]",
+)
+@click.option(
+    "--workers-per-master",
+    type=click.IntRange(min=1),
+    default=Options.workers_per_master,
+    metavar="W",
+    show_default=True,
+    help="One rank in W + 1 also gathers commits.",
+)
+@click.option("--dir", "directory", type=_FOLDER, help="The run directory.  [default: CORPUS.run]")
+@click.option("--fresh", is_flag=True, help="Run every input again, unless this was interrupted.")
+@click.argument("command", metavar="-- TARGET [ARGS]", nargs=-1, required=True)
+def farm(
+    seeds: str,
+    corpus: str,
+    failed: str | None,
+    timeout_s: float,
+    max_idle_s: float,
+    wall_timeout_s: float,
+    workers_per_master: int,
+    directory: str | None,
+    fresh: bool,
+    command: tuple[str, ...],
+) -> None:
+    """Run TARGET on every file of a corpus, and on every new file that it writes.
+
+    @@ in ARGS stands for the input's path. Without it, the input is on standard input.
+    The target writes its children into the folder $SYMCC_OUTPUT_DIR.
+    """
+    from smpdc_mpi.host.job import Order, run_job
+
+    settings = Settings(seeds, corpus, failed, directory or f"{corpus}.run", timeout_s, max_idle_s)
+    _check_folders(settings)
+    _check_target(command[0])
+    settings.export()
+    run = Path(os.path.relpath(settings.run))
+    place = os.path.relpath(settings.corpus, settings.run)
+    rank, ranks = launcher_view() or (0, 1)
+    if rank == 0:
+        _wake(RealDisk(run), {"corpus": place, "command": command})
+    # The program is this package's own, so an upgrade is no reason to refuse a run.
+    options = Options(fresh=fresh, accept_changes=True, workers_per_master=workers_per_master)
+    arguments = ["--", place, *command]
+    order = Order(
+        "smpdc_mpi.farm.program", arguments, run, options, deadline_s=wall_timeout_s or None
+    )
+    masters = Groups(ranks, Groups.needed(ranks, workers_per_master)).masters
+    display = _Display(Corpus(settings), run, ranks, masters, bool(wall_timeout_s))
+    sys.exit(display.close(run_job(order, display)))
+
+
+def _check_folders(settings: Settings) -> None:
+    given = {"-i": settings.seeds, "-o": settings.corpus, "-f": settings.failed}
+    folders = {flag: Path(path) for flag, path in (given | {"--dir": settings.run}).items() if path}
+    for (flag, folder), (other, outer) in permutations(folders.items(), 2):
+        if folder == outer or (other in ("-o", "--dir") and folder.is_relative_to(outer)):
+            relation = "the same folder as" if folder == outer else "inside"
+            raise Refused(
+                f"{flag} {os.path.relpath(folder)} is {relation} {other}. Give it a folder of its "
+                "own. To run the files of a corpus, an empty folder of seeds will do."
+            )
+    for flag, folder in folders.items():
+        nearest = next(each for each in (folder, *folder.parents) if each.exists())
+        if flag != "-i" and not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise Refused(
+                f"{flag} {os.path.relpath(folder)} cannot be written, as "
+                f"{os.path.relpath(nearest)} is no writable folder. Choose another."
+            )
+
+
+def _check_target(name: str) -> None:
+    if shutil.which(name):
+        return
+    if not Path(name).is_file():
+        cure = "does not exist. Name a program, with its arguments as separate words"
+    elif os.access(name, os.X_OK):
+        cure = f"is not on the PATH. Write ./{name}"
+    else:
+        cure = "is not executable. Use chmod +x, or put its interpreter in front"
+    raise Refused(f"The target {name} {cure}.")
+
+
+def _wake(disk: RealDisk, arguments: dict[str, object]) -> None:
+    """Have a run that exists check its corpus and scan the seeds, even if it is finished."""
+    try:
+        status = status_of(disk)
+    except (Halt, OSError):  # There is no run yet, or the job will say what is wrong with it.
+        return
+    origin = status.origin
+    is_ours = origin.arguments == {name: values.encode(each) for name, each in arguments.items()}
+    if is_ours and status.head.owner:
+        message = values.pack_rows([rows.SENT, None, values.encode(("Watch", None, "wake", []))])
+        inbox.append(disk, RealClock().nonce(), origin.run, message)
+
+
+class _Display(Display):
+    """Ends with the JSON line."""
+
+    def __init__(
+        self, corpus: Corpus, run: Path, ranks: int, masters: list[int], is_timed: bool
+    ) -> None:
+        super().__init__(quiet=False)
+        self._corpus = corpus
+        self._disk = RealDisk(run)
+        self._ranks = ranks
+        self._masters = masters
+        self._is_timed = is_timed
+        self._stopped: Ended | None = None
+
+    def conclude(self, ended: Ended, run: Callable[[], Run]) -> None:
+        super().conclude(ended, run)
+        if ended.code == Exit.STOPPED and ended.orderly:
+            self._stopped = ended  # Other ranks' targets may still be writing.
+        else:
+            self._sum_up(ended)
+
+    def close(self, code: int) -> int:
+        """The exit code. Only the first rank knows why a job stopped, so it speaks for all."""
+        if ended := self._stopped:
+            self._sum_up(ended)
+            return Exit.FINISHED if self._is_timed and _OUT_OF_TIME in ended.text else code
+        return Exit.FINISHED if code == Exit.STOPPED else code
+
+    def _sum_up(self, ended: Ended) -> None:
+        if ended.code in (Exit.FINISHED, Exit.STOPPED, Exit.FENCED):
+            self._tidy()
+        if ended.code not in (Exit.REFUSED, Exit.STORAGE, Exit.FENCED):
+            print(json.dumps(self._summary(ended)), flush=True)
+
+    def _tidy(self) -> None:
+        # In this order: if the newest job has ended, none of what was listed before can still be
+        # committed. If it has not, the tidying is that job's.
+        private_folders = self._corpus.private_folders()
+        status = status_of(self._disk)
+        if status.sign and status.sign.exit in (Exit.FINISHED, Exit.STOPPED):
+            settle(self._corpus, private_folders, Run(self._disk))
+
+    def _summary(self, ended: Ended) -> dict[str, object]:
+        totals, job = Totals(), None
+        with suppress(*([Halt] if ended.code == Exit.DAMAGED else [])):
+            run = Run(self._disk)
+            totals, job = totals_of(run), run.job
+        if totals.failures:
+            self.log(0, f"The target failed on {totals.failures:,} of {totals.observations:,}.")
+        work = job.work if job else {}
+        return {
+            "observations": totals.observations,
+            "generated": totals.generated,
+            "unique_children": totals.unique_children,
+            "corpus": len(self._corpus.names()),
+            "masters": len(self._masters),
+            "workers": self._ranks - len(self._masters),
+            "by_master": {rank: work[rank].tasks if rank in work else 0 for rank in self._masters},
+            "acks": len(set(ended.acks).difference(self._masters)),
+            "recovered": job.recovered.tasks if job else 0,
+            "replayed_commits": job.recovered.effects if job else 0,
+        }

@@ -1,0 +1,132 @@
+"""The corpus folder, where each file is named by the SHA-256 of its content.
+
+- A file gets its public name by a rename, once it is synced: a public file is whole.
+- A stage is a private folder that one try of one task fills, and that is never filled again.
+- Files move from a stage to the public names and never back, and each move may be repeated.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from smpdc_mpi.farm.settings import Settings
+
+_DIGEST = re.compile(r"[0-9a-f]{64}")
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _verified(path: Path) -> bytes | None:
+    try:
+        data = path.read_bytes()
+    except FileNotFoundError:
+        return None
+    return data if digest_of(data) == path.name else None
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _sync_folder(path: Path) -> None:
+    with suppress(OSError):  # Some filesystems refuse to.
+        _sync(path)
+
+
+def _write(path: Path, data: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        # This starts the write-back, so that the syncs of many files share one journal commit.
+        if hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+class Corpus:
+    def __init__(self, settings: Settings) -> None:
+        self.folder = Path(settings.corpus)
+        # Two runs can share a corpus, and neither may sweep the other's stages.
+        run = digest_of(os.fsencode(os.path.relpath(settings.run, settings.corpus)))
+        self._hidden = self.folder / f".staging-{run[:12]}"
+
+    def names(self) -> list[str]:
+        return [name for name in _listed(self.folder) if _DIGEST.fullmatch(name)]
+
+    def read(self, digest: str) -> bytes | None:
+        """None if the file is missing or altered."""
+        return _verified(self.folder / digest)
+
+    def private_folder(self) -> Path:
+        folder = self._hidden / os.urandom(12).hex()
+        folder.mkdir(parents=True)
+        return folder
+
+    def stage(self, contents: Iterable[bytes]) -> tuple[list[str], str | None]:
+        """Make them durable. Returns the distinct digests, and the stage if any is not public."""
+        digests: dict[str, None] = {}
+        drafts: list[Path] = []
+        stage: Path | None = None
+        for data in contents:
+            digest = digest_of(data)
+            if digest not in digests and not (self.folder / digest).is_file():
+                stage = stage or self.private_folder()
+                drafts.append(stage / digest)
+                _write(drafts[-1], data)
+            digests[digest] = None
+        for draft in drafts:
+            _sync(draft)
+        if stage:
+            _sync_folder(stage)
+            _sync_folder(self._hidden)
+        if digests:  # Whoever made one of them public may not have synced the name yet.
+            _sync_folder(self.folder)
+        return list(digests), self._name_of(stage) if stage else None
+
+    def publish(self, stage: str, digests: Iterable[str]) -> str | None:
+        """Returns the first digest that is neither staged nor public, and then keeps the stage."""
+        folder = self.folder / stage
+        for digest in digests:
+            if self.read(digest) is not None:
+                continue
+            try:
+                if _verified(folder / digest) is not None:
+                    (folder / digest).replace(self.folder / digest)
+                    continue
+            except FileNotFoundError:
+                pass
+            if self.read(digest) is None:  # A fenced job may have moved it just now.
+                return digest
+        _sync_folder(self.folder)
+        shutil.rmtree(folder, ignore_errors=True)
+        return None
+
+    def holds(self, stage: str, digest: str) -> bool:
+        # In the direction in which files move.
+        return _verified(self.folder / stage / digest) is not None or self.read(digest) is not None
+
+    def private_folders(self) -> set[str]:
+        return {self._name_of(self._hidden / name) for name in _listed(self._hidden)}
+
+    def sweep(self, private_folders: Iterable[str]) -> None:
+        for name in private_folders:
+            shutil.rmtree(self.folder / name, ignore_errors=True)
+        with suppress(OSError):  # A newer job may be using it.
+            self._hidden.rmdir()
+
+    def _name_of(self, private_folder: Path) -> str:
+        return f"{self._hidden.name}/{private_folder.name}"
+
+
+def _listed(folder: Path) -> Iterator[str]:
+    with suppress(FileNotFoundError), os.scandir(folder) as entries:
+        yield from (entry.name for entry in entries)

@@ -1,0 +1,44 @@
+"""Finding and reading files that others write: seeds, and a target's children."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+LARGEST_FILE_BYTES = 256 << 20
+
+
+def walk(
+    folder: str, wanted: Callable[[os.DirEntry[str]], bool] = lambda _: True
+) -> Iterator[os.DirEntry[str]]:
+    """Regular files and links to them, at any depth. Links to folders are not followed."""
+    folders = [folder]
+    while folders:
+        try:
+            with os.scandir(folders.pop()) as listing:
+                entries = sorted(filter(wanted, listing), key=lambda entry: entry.name)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(entry.path)
+            elif os.path.isfile(entry) if entry.is_symlink() else entry.is_file():  # noqa: PTH113
+                yield entry
+
+
+def contents(paths: Iterable[str]) -> Iterator[bytes]:
+    """One file that cannot be used must not stop a farm, so it is named and left out."""
+    for path in paths:
+        try:
+            with suppress(FileNotFoundError), Path(path).open("rb") as file:
+                if os.fstat(file.fileno()).st_size <= LARGEST_FILE_BYTES:
+                    yield file.read()
+                else:
+                    _leave_out(path, f"it is larger than {LARGEST_FILE_BYTES >> 20} MiB")
+        except PermissionError:
+            _leave_out(path, "it may not be read")
+
+
+def _leave_out(path: str, cause: str) -> None:
+    print(f"{path} is left out of the corpus: {cause}.", file=sys.stderr)
