@@ -1,7 +1,10 @@
 """`smpdc send`."""
 
 import ast
+import io
+import sys
 import time
+import tokenize
 import warnings
 from pathlib import Path
 from typing import Any
@@ -23,7 +26,8 @@ from smpdc_mpi.store import inbox
 _FIRST_COMMIT_S = 10.0
 
 
-@click.command(context_settings={"ignore_unknown_options": True})
+# Otherwise an argument such as -5 would be taken for an option, and -high for -h.
+@click.command(context_settings={"allow_interspersed_args": False})
 @options.directory
 @click.argument("flow", metavar="X[:KEY]")
 @click.argument("handler")
@@ -33,6 +37,8 @@ def send(directory: Path, flow: str, handler: str, arguments: tuple[str, ...]) -
 
     The next `run` of an ended run handles it. KEY and ARGS are Python literals, or else text.
     """
+    if arguments[:1] == ("--",):
+        arguments = arguments[1:]
     disk = RealDisk(directory)
     origin, running = _owner(disk)
     shape, key = find_flow(origin, flow)
@@ -42,16 +48,25 @@ def send(directory: Path, flow: str, handler: str, arguments: tuple[str, ...]) -
     except BadValue as error:
         raise Refused(f"An argument cannot be sent: {error}") from None
     inbox.append(disk, RealClock().nonce(), origin.run, values.pack_rows([rows.SENT, None, frozen]))
-    who = "The running job will take it in." if running else "The next `run` handles it."
+    # A job may end before it has looked again.
+    who = (
+        "The running job handles it, or else the next." if running else "The next `run` handles it."
+    )
     click.echo(f"Stored a message for {label(shape.name, address_of(key))}. {who}", err=True)
 
 
 def literal(text: str) -> Any:
+    """The value that all of the text spells in Python, or else the text."""
+    sys.set_int_max_str_digits(0)
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            value = ast.literal_eval(text)
+            tokens = list(tokenize.generate_tokens(io.StringIO(text).readline))
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError, tokenize.TokenError):
         return text
+    # Python would drop the end of "12 # of 20".
+    has_comment = any(token.type == tokenize.COMMENT for token in tokens)
+    return text if has_comment or value is ... else value
 
 
 def find_class(origin: Origin, name: str) -> Shape:
