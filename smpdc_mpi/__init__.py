@@ -6,6 +6,7 @@ import smpdc_mpi as smp
 import os
 from types import ModuleType
 
+from smpdc_mpi.core.placement import Survey
 from smpdc_mpi.flows.actions import after, args, feed, when_idle
 from smpdc_mpi.flows.chance import rng
 from smpdc_mpi.flows.effects import effect, publish
@@ -30,6 +31,7 @@ __all__ = [
     "Pickled",
     "Run",
     "Source",
+    "Survey",
     "Target",
     "Ticket",
     "after",

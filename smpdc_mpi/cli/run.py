@@ -2,15 +2,13 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from smpdc_mpi.cli.options import Seconds, Size
+from smpdc_mpi.core.placement import POLICIES
 from smpdc_mpi.runtime.options import Options
-
-if TYPE_CHECKING:
-    from smpdc_mpi.host.clock import Wait
 
 _DEMO_HINT = (
     "Kill this job at any moment (Ctrl-C, or kill -9), and type the same line with any -np: "
@@ -79,12 +77,19 @@ _DEMO_HINT = (
     show_default=True,
     help="Whether an idle rank spins, sleeps, or spins briefly and then sleeps.",
 )
+@click.option(
+    "--placement",
+    default=Options.placement,
+    metavar="POLICY",
+    show_default=True,
+    help=f"One of {', '.join(POLICIES)}, or a function of the program.",
+)
+@click.option("--record", is_flag=True, help="Keep every handled message, for `replay`.")
 @click.option("--quiet", is_flag=True, help="Print only errors and the program's own output.")
 def run(
     program: str,
     arguments: tuple[str, ...],
     directory: Path | None,
-    wait: "Wait",
     deadline_s: float | None,
     quiet: bool,
     **options: Any,
@@ -96,7 +101,7 @@ def run(
     from smpdc_mpi.cli.display import Display
     from smpdc_mpi.host.job import Order, run_job
 
-    order = Order(program, arguments, directory, Options(**options), wait, deadline_s)
+    order = Order(program, arguments, directory, Options(**options), deadline_s)
     sys.exit(run_job(order, Display(quiet)))
 
 

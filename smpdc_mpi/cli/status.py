@@ -1,5 +1,6 @@
 """`smpdc status`."""
 
+import dataclasses
 import json
 import time
 from pathlib import Path
@@ -7,18 +8,37 @@ from pathlib import Path
 import click
 
 from smpdc_mpi.cli import options
+from smpdc_mpi.cli.send import find_flow
+from smpdc_mpi.flows.errors import Refused
 from smpdc_mpi.host.disk import RealDisk
 from smpdc_mpi.host.status import Status, status_of
 from smpdc_mpi.runtime import accounts
+from smpdc_mpi.store.run import Run
 
 
 @click.command()
 @options.directory
 @click.option("--json", "as_json", is_flag=True, help="One JSON object, for scripts.")
-def status(directory: Path, as_json: bool) -> None:
+@click.option("--flow", metavar="X[:KEY]", help="Show this flow's contract instead.")
+def status(directory: Path, as_json: bool, flow: str | None) -> None:
     """Show where a run stands, and what is failed, blocked or slow."""
     found = status_of(RealDisk(directory))
-    click.echo(json.dumps(_fields(found)) if as_json else _text(str(directory), found))
+    if flow is None:
+        click.echo(json.dumps(_fields(found)) if as_json else _text(str(directory), found))
+        return
+    shape, key = find_flow(found.origin, flow)
+    try:
+        fields = dataclasses.asdict(Run(RealDisk(directory)).contract(shape.name, key))
+    except KeyError as error:
+        raise Refused(error.args[0]) from None
+    lines = (f"{name:<25} {_plain(value)}" for name, value in fields.items())
+    click.echo(json.dumps(fields) if as_json else "\n".join(lines))
+
+
+def _plain(value: object) -> str:
+    if isinstance(value, dict) and value:
+        return ", ".join(f"{name}={json.dumps(each)}" for name, each in value.items())
+    return "none" if value is None else str(value)
 
 
 def _fields(found: Status) -> dict[str, str | int]:
@@ -43,6 +63,17 @@ def _fields(found: Status) -> dict[str, str | int]:
     return fields
 
 
+def _progress(found: Status) -> str:
+    """Only the last of these survives a kill. The others are live while a job runs."""
+    committed = found.head.life
+    live = found.sign.life if found.sign and found.state == "running" else committed
+    work = live if live.handled >= committed.handled else committed
+    return (
+        f"{work.sent:,} sent as candidates, {work.received:,} received, {work.started:,} started, "
+        f"{work.handled:,} handled, {committed.handled:,} committed"
+    )
+
+
 def _text(label: str, found: Status) -> str:
     fields, sign = _fields(found), found.sign
     paused = " (paused)" if sign and sign.paused and found.state == "running" else ""
@@ -50,6 +81,7 @@ def _text(label: str, found: Status) -> str:
     rows |= {name: f"{value:,}" for name, value in fields.items() if name != "state"}
     lines = [f"{label}: {found.state}{paused}"]
     lines += [f"  {name:<12} {value}" for name, value in rows.items()]
+    lines.append(f"  {'progress':<12} {_progress(found)}")
     lines += [
         f"Slow: rank {slow.rank} has been in {slow.what} for {time.time() - slow.since_s:.0f} s, "
         "which holds up the commit."

@@ -7,7 +7,10 @@ from typing import Any
 import click
 
 from smpdc_mpi.cli import options
+from smpdc_mpi.cli.send import find_flow
 from smpdc_mpi.flows.errors import Refused
+from smpdc_mpi.flows.keys import address_of
+from smpdc_mpi.flows.values import pack_rows
 from smpdc_mpi.host.clock import RealClock
 from smpdc_mpi.host.disk import RealDisk
 from smpdc_mpi.host.status import status_of
@@ -38,6 +41,28 @@ def pause(directory: Path) -> None:
 def resume(directory: Path) -> None:
     """Let a paused job go on."""
     steer(directory, "resume")
+
+
+@click.command()
+@options.directory
+@click.argument("flow", metavar="X[:KEY]")
+@click.argument("rank", type=click.IntRange(0, 1 << 30))
+def move(directory: Path, flow: str, rank: int) -> None:
+    """Move a flow, with the others of its slot, to RANK of a live job.
+
+    The placement policy then leaves it there for as long as the job runs.
+    """
+    shape, key = find_flow(status_of(RealDisk(directory)).origin, flow)
+    steer(directory, "move", shape.name, pack_rows([address_of(key)]), rank)
+
+
+@click.command()
+@options.directory
+@click.argument("rank", type=click.IntRange(0, 1 << 30))
+@click.option("--undo", is_flag=True, help="Let the rank take work again.")
+def drain(directory: Path, rank: int, undo: bool) -> None:
+    """Move all flows, tasks, timers and sources off RANK of a live job, and keep them off."""
+    steer(directory, "drain", rank, undo)
 
 
 def steer(directory: Path, verb: str, *arguments: Any) -> None:

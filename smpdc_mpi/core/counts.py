@@ -25,6 +25,13 @@ class Work(_Tally):
     moves: int = 0
     refused: int = 0
     """Seals and batches that came under an old token or incarnation."""
+    sent: int = 0
+    """Rows that left their sender as candidates. A recovery sends what waits once more."""
+    received: int = 0
+    started: int = 0
+    """What was handled, and the tries that left something failed."""
+    unrecorded: int = 0
+    """Messages that `replay` would miss."""
 
     @property
     def handled(self) -> int:
@@ -45,6 +52,8 @@ class Stock(_Tally):
     registrations: int = 0
     blocked: int = 0
     """Messages whose guard is false."""
+    paused: int = 0
+    """Messages for classes that have no eligible CPU."""
     parked: int = 0
     """Messages, items and tasks that wait for the next run, because something failed."""
     failed: int = 0
@@ -54,12 +63,13 @@ class Stock(_Tally):
     def to_come(self) -> int:
         """What will run without anybody's help."""
         waiting = self.messages + self.in_flight + self.parts + self.tasks + self.effects
-        return waiting + self.timers + (0 if self.failed else self.registrations)
+        return waiting + self.timers + (0 if self.failed or self.paused else self.registrations)
 
     @property
     def pending(self) -> int:
-        held_back = self.blocked + self.parked + (self.registrations if self.failed else 0)
-        return self.to_come + held_back
+        waiting = self.messages + self.in_flight + self.parts + self.tasks + self.effects
+        held_back = self.blocked + self.paused + self.parked
+        return waiting + self.timers + self.registrations + held_back
 
 
 class Trouble(Struct, frozen=True):

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from smpdc_mpi.core.counts import Stock, Trouble, Work
+from smpdc_mpi.core.machine import Seat
 from smpdc_mpi.core.records import Commit, Decree, Seal, Stored
 
 
@@ -35,6 +36,10 @@ class Credit(Message):
     """Whether the sender can keep up with more items from the sources."""
 
     granted: bool
+
+
+class Unfed(Message):
+    """The sender has read all its parts of the sources, and wants some of another's."""
 
 
 class Hungry(Message):
@@ -101,12 +106,31 @@ class Go(Message):
     pass
 
 
+class Stranded(Message):
+    """The classes that no rank has an eligible CPU for."""
+
+    classes: list[int]
+
+
+class Revoked(Message):
+    rights: list[tuple[str, str]]
+
+
+class Load(Struct, array_like=True):
+    window_s: float
+    busy_s: float
+    crowded_s: float
+    slots: list[tuple[int, int, float, int, int]]
+    """Class, slot, busy seconds, flows and stored bytes."""
+
+
 class Report(Message):
     """A rank's uncommitted progress."""
 
     work: Work
     stock: Stock
     items_left: int | None
+    load: Load
 
 
 # The job as a whole.
@@ -146,6 +170,14 @@ class Pause(Message):
     paused: bool
 
 
+class Drain(Message):
+    ranks: list[int]
+
+
+class Seated(Message):
+    seat: Seat
+
+
 class Stop(Message):
     reason: str
 
@@ -171,7 +203,7 @@ class Bye(Message):
 type AnyMessage = (
     Batch | Ack | Credit | Hungry | Call | Sealed | Gathered | Committed | Hurry | Probe | Quiet
     | Hold | Settled | Go | Pause | Report | Begin | Undo | Check | Checked | Alive | Stop | Verdict
-    | End | Bye
+    | End | Bye | Stranded | Revoked | Drain | Seated | Unfed
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode

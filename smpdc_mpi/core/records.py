@@ -8,6 +8,8 @@ from typing import Literal, NewType
 from msgspec import Struct
 
 from smpdc_mpi.core.counts import Stock, Trouble, Work
+from smpdc_mpi.core.machine import Seat
+from smpdc_mpi.flows.charter import Charter
 
 FORMAT = 1
 
@@ -79,10 +81,12 @@ class Pending(Struct, frozen=True):
     """For each receiver, the last batches cut for it."""
 
 
-class Decree(Struct, frozen=True, omit_defaults=True):
+class Decree(Struct, frozen=True):
     """What the first rank decides for a commit."""
 
+    time_s: float = 0.0
     inbox: int = 0
+    revoked: list[tuple[str, str]] = []
     moves: list[Move] = []
 
 
@@ -104,6 +108,7 @@ class Seal(Struct, frozen=True):
     work: Work
     stock: Stock
     troubles: list[Trouble]
+    seat: Seat = Seat("")
     decree: Decree | None = None
 
 
@@ -127,6 +132,7 @@ class Shape(Struct, frozen=True):
     placed: bool
     arities: dict[str, tuple[int, int | None]]
     """How many positional arguments each handler takes, at least and at most."""
+    charter: Charter = Charter()
 
 
 class Schema(Struct, frozen=True):
@@ -149,6 +155,20 @@ class Origin(Struct, frozen=True):
     inputs: dict[bytes, tuple[str, str]]
     """Digest and stamp of the files that the program declares as it is imported."""
     schema: Schema
+    functions: list[str] = []
+    """The names that `revoke` knows, besides the classes'."""
+
+
+class Manner(Struct, frozen=True):
+    """How a job runs. The next one may do otherwise."""
+
+    program: bytes
+    """The file or module that it loaded."""
+    placement: str
+    wait: str
+    record: bool
+    lease_ttl_s: float
+    memory_bytes: int
 
 
 class Commit(Struct, frozen=True, kw_only=True):
@@ -158,6 +178,8 @@ class Commit(Struct, frozen=True, kw_only=True):
     number: int
     previous: str
     hash: str = ""
+    time_s: float = 0.0
+    """For people. Nothing is decided by it."""
     writer: str
     job: str
     incarnation: int
@@ -170,6 +192,7 @@ class Commit(Struct, frozen=True, kw_only=True):
     masters: int
     origin: Origin | None = None
     """In a refence: what its job runs."""
+    manner: Manner | None = None
     owner: int | None
     """The refence whose origin the manifests belong to; None until a `start` has committed."""
     state: Literal["open", "failed", "finished"]
@@ -178,6 +201,8 @@ class Commit(Struct, frozen=True, kw_only=True):
     """Class, slot, rank and token of the leases granted since the refence."""
     inbox: int
     """The last entry of the inbox that has been taken in."""
+    revoked: list[tuple[str, str]] = []
+    """Classes, and what they may no longer use."""
     life: Work
     groups: list[Work]
     """What this job has done, by master."""
@@ -189,6 +214,10 @@ class Commit(Struct, frozen=True, kw_only=True):
     @property
     def is_refence(self) -> bool:
         return self.refence == self.number
+
+    @property
+    def moves_slots(self) -> bool:
+        return any(token == self.number for *_, token in self.moved)
 
     @property
     def starts_afresh(self) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from types import FrameType, FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
+from smpdc_mpi.flows.charter import Charter, declared
 from smpdc_mpi.flows.context import here
 from smpdc_mpi.flows.spec import BUILT_IN, RESERVED, Spec
 from smpdc_mpi.flows.state import fill_with_defaults
@@ -80,6 +81,7 @@ class _FlowType(type):
         bases: tuple[type, ...],
         namespace: dict[str, Any],
         place: Callable[[Any], int] | None = None,
+        **keywords: Any,
     ) -> _FlowType:
         parents = [base._spec for base in bases if "_spec" in vars(base)]  # type: ignore[attr-defined]
         if not any(isinstance(base, _FlowType) for base in bases):
@@ -110,12 +112,13 @@ class _FlowType(type):
             pickled,
             handlers,  # type: ignore[arg-type]
             place or next((parent.place for parent in parents if parent.place), None),
+            declared(name, parents[0].charter if parents else Charter(), keywords),
         )
         type.__setattr__(cls, "at", staticmethod(cls._spec.senders.at))
         defined.add(cls)  # type: ignore[arg-type]
         return cls
 
-    def __init__(cls, *args: Any, **declared: Any) -> None:
+    def __init__(cls, *args: Any, **keywords: Any) -> None:
         super().__init__(*args)
 
 

@@ -24,6 +24,8 @@ EFFECT: Final = 7  # address; [plan, arguments, timeout, retries, digest]
 ALL: Final = 8  # mask of slots; [handler's code, frozen arguments]
 GAVE: Final = 9  # the rank that gave the tasks before this row; None
 SENT: Final = 10  # None; class, key, handler and arguments from `smpdc send`, frozen
+REVOKE: Final = 11  # a class's name; what it may no longer use. Only in the inbox.
+NOTE: Final = 12  # address; [class, state, cause] of a mailbox. For readers: recovery drops it.
 
 # Each handler has four codes from here on, one for each form that its arguments can take.
 FIRST_HANDLER: Final = 16

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from smpdc_mpi.flows.charter import Charter
 from smpdc_mpi.flows.guards import guard_of
 from smpdc_mpi.flows.keys import Address, key_of
 from smpdc_mpi.flows.references import Senders
@@ -31,6 +32,7 @@ class Spec:
     pickled: frozenset[str]
     handlers: dict[str, Callable[..., Any]]
     place: Callable[[Any], int] | None
+    charter: Charter
     senders: Senders = field(init=False)
 
     def __post_init__(self) -> None:

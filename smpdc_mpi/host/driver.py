@@ -8,6 +8,7 @@ from types import FrameType
 
 from smpdc_mpi.host.binding import Binding
 from smpdc_mpi.host.clock import Sleeper
+from smpdc_mpi.host.launcher import limit_threads
 from smpdc_mpi.host.life import Life
 from smpdc_mpi.host.memory import Collector
 from smpdc_mpi.host.network import MpiNetwork
@@ -17,6 +18,7 @@ from smpdc_mpi.runtime.conductor import Progress
 from smpdc_mpi.runtime.ending import Ended
 from smpdc_mpi.runtime.rank import Rank
 
+DEADLINE_REASON = "the deadline is near"
 _HOUSEKEEPING_S = 0.05
 _REBIND_S = 1.0
 _LARGEST_LEAD_S = 30.0
@@ -105,7 +107,10 @@ class Driver:
         self._collector.tidy(now_s)
         if now_s >= self._rebind_at_s:
             self._rebind_at_s = now_s + _REBIND_S
-            self.binding.refresh()
+            if self.binding.refresh():
+                limit_threads(self.binding.cpus)
+                self.tasks.follow_cpus()
+                self.rank.reseat(self.binding.seat)
         if progress := self.rank.progress():
             self._slowest_commit_s = max(self._slowest_commit_s, progress.commit_took_s)
             self.life.sign = self.rank.sign()
@@ -113,7 +118,7 @@ class Driver:
         if self.signals.received:
             self._stop(self.signals.received)
         elif self.deadline and self.deadline.is_near(now_s, self._slowest_commit_s):
-            self._stop("the deadline is near")
+            self._stop(DEADLINE_REASON)
 
     def _stop(self, reason: str) -> None:
         if not self._stopping:

@@ -14,7 +14,7 @@ from smpdc_mpi.flows.errors import Exit, Halt, Refused
 from smpdc_mpi.flows.values import Reading
 from smpdc_mpi.host import launcher
 from smpdc_mpi.host.binding import Binding
-from smpdc_mpi.host.clock import RealClock, Sleeper, Wait
+from smpdc_mpi.host.clock import RealClock, Sleeper
 from smpdc_mpi.host.disk import RealDisk, ThreadedDisk
 from smpdc_mpi.host.driver import Deadline, Driver, Signals
 from smpdc_mpi.host.life import Life
@@ -25,7 +25,6 @@ from smpdc_mpi.host.witnessed import Witness
 from smpdc_mpi.runtime.arguments import parse
 from smpdc_mpi.runtime.conductor import Progress
 from smpdc_mpi.runtime.ending import Ended
-from smpdc_mpi.runtime.engine import Setting
 from smpdc_mpi.runtime.failures import USER_ERRORS, account, let_pass, printable
 from smpdc_mpi.runtime.fingerprint import fingerprint
 from smpdc_mpi.runtime.loading import load
@@ -33,6 +32,7 @@ from smpdc_mpi.runtime.options import Options
 from smpdc_mpi.runtime.ports import Ports
 from smpdc_mpi.runtime.program import Program, prepared
 from smpdc_mpi.runtime.rank import Rank
+from smpdc_mpi.runtime.setting import Setting
 from smpdc_mpi.store import signs
 from smpdc_mpi.store.run import Run
 
@@ -59,9 +59,7 @@ class Order:
     arguments: Sequence[str]
     directory: Path | None
     options: Options
-    wait: Wait = "hybrid"
     deadline_s: float | None = None
-    pin: bool = True
 
 
 def run_job(order: Order, display: Display) -> int:
@@ -135,7 +133,7 @@ class _Job:
 
     def _work(self) -> Ended:
         order, network, number = self._order, self._network, self._network.rank
-        binding = Binding(network.exchange, number, order.pin)
+        binding = Binding(network.exchange, number, order.options.placement != "unpinned")
         launcher.limit_threads(binding.cpus)
         hosts = [seat.host for seat in binding.seats]
         (job, ends_s, code), *others = self._agree(self._load)
@@ -145,7 +143,7 @@ class _Job:
                     f"{order.program} is not the same on {host} as on {hosts[0]}. "
                     "Put it on a filesystem that all hosts share, and run again."
                 )
-        sleeper = Sleeper(order.wait, binding.seat.shared)
+        sleeper = Sleeper(order.options.wait, binding.seat.shared)
         disk = self._disk = ThreadedDisk(
             order.directory or f"{self._program.loaded.name}.run", sleeper.wake
         )
@@ -160,7 +158,7 @@ class _Job:
         ports = Ports(
             network, disk, RealClock(), tasks, lambda line: self._display.log(number, line)
         )
-        rank = Rank(Setting(ports, self._program, order.options), job, hosts)
+        rank = Rank(Setting(ports, self._program, order.options, binding.seats), job, hosts)
         life = Life(disk, job, number, rank)
         self._notice = binding.notice
         ended = Driver(

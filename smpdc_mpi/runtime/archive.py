@@ -98,6 +98,11 @@ class Archive:
                 self._attach(number, layer, _Chunk(addresses, block.size_bytes, weight_bytes))
             self.table.restore(slot, rows)
 
+    def extent(self, number: int) -> tuple[int, int]:
+        """A slot's flows and stored bytes."""
+        slot, chain = self.table.slots.get(number), self._chains.get(number)
+        return len(slot.flows) if slot else 0, chain.weight_bytes if chain else 0
+
     def give_up(self, slots: int) -> None:
         self.table.hot.clear()
         for number in members(slots):

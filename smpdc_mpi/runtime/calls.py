@@ -9,7 +9,7 @@ from smpdc_mpi.flows import rows, values
 from smpdc_mpi.flows.chance import Activity
 from smpdc_mpi.flows.context import here
 from smpdc_mpi.flows.errors import BadInput, Halt
-from smpdc_mpi.flows.rows import Row
+from smpdc_mpi.flows.rows import Row, Rows
 from smpdc_mpi.flows.targets import describe, only_sends, thaw_call
 from smpdc_mpi.runtime.arguments import spread
 from smpdc_mpi.runtime.backlog import Image
@@ -100,6 +100,12 @@ class Timers:
 
     def seal(self) -> list[Parcel]:
         return self._image.parcels(self._cells())
+
+    def give_all(self) -> Rows:
+        cells = list(self._cells())
+        self.heap.clear()
+        self._image.changed()
+        return cells
 
     def _cells(self) -> Iterator[object]:
         timers = ((rows.TIMER, due_s, call) for due_s, _, *call in sorted(self.heap))

@@ -13,6 +13,7 @@ from smpdc_mpi.flows.errors import BadValue
 from smpdc_mpi.flows.keys import Address
 from smpdc_mpi.flows.rows import Row
 from smpdc_mpi.flows.values import pack_rows
+from smpdc_mpi.runtime.authority import Authority
 from smpdc_mpi.runtime.failures import USER_ERRORS, Blame, let_pass, printable, reason
 from smpdc_mpi.runtime.handlers import Handler
 from smpdc_mpi.runtime.outbox import Outbox
@@ -41,16 +42,24 @@ def rollback_for(handler: Handler, row: Row, error: BaseException) -> Rollback:
 
 class Caution:
     def __init__(
-        self, outbox: Outbox, blame: Blame, rollbacks: dict[int, int], suspects: set[bytes]
+        self,
+        outbox: Outbox,
+        blame: Blame,
+        authority: Authority,
+        rollbacks: dict[int, int],
+        suspects: set[bytes],
     ) -> None:
         self._outbox = outbox
         self._blame = blame
+        self._authority = authority
         self._rollbacks = rollbacks
         self._suspects = suspects
         self._bulky: set[tuple[int, Address]] = set()
 
     def watches(self, table: Table) -> bool:
-        return table.spec.built_in or table.cls in self._rollbacks
+        return (
+            table.spec.built_in or table.cls in self._rollbacks or self._authority.restricts(table)
+        )
 
     def run(self, handler: Handler, slot: Slot, flow: Any, row: Row) -> Trouble | None:
         table, address = handler.table, row[1]
@@ -73,11 +82,12 @@ class Caution:
     def _protects(self, table: Table, row: Row) -> bool:
         if not self.watches(table):
             return False
-        return (table.cls, row[1]) not in self._bulky or pack_rows(list(row)) in self._suspects
+        spared = (table.cls, row[1]) in self._bulky and not self._authority.restricts(table)
+        return not spared or pack_rows(list(row)) in self._suspects
 
     def _run_on_a_copy(self, handler: Handler, slot: Slot, flow: Any, row: Row) -> Trouble | None:
         table, (_, address, argument) = handler.table, row
-        thorough = table.spec.built_in or self._rollbacks[table.cls] >= THOROUGH
+        thorough = table.spec.built_in or self._rollbacks.get(table.cls, 0) >= THOROUGH
         try:
             before = table.layout.row(flow)
         except BadValue as error:
@@ -85,11 +95,13 @@ class Caution:
         if not thorough and type(before) is bytes and len(before) > _BULKY_BYTES:
             self._bulky.add((table.cls, address))
         self._outbox.mark()
+        began_s = self._authority.now_s()
         try:
             if handler.call(flow, argument) is not None:
                 raise handler.returned_a_value()
-            if not here.closing:
-                table.layout.row(flow)
+            after = None if here.closing else table.layout.row(flow)
+            if self._authority.restricts(table):
+                self._authority.check(table, self._outbox.since_mark(), after, began_s)
         except USER_ERRORS as error:
             self._outbox.undo()
             table.restore(slot, {address: before})

@@ -9,6 +9,7 @@ from smpdc_mpi.core.messages import Call, Committed, Gathered, Sealed
 from smpdc_mpi.core.records import Commit, Manifest, Stored
 from smpdc_mpi.runtime.background import Background
 from smpdc_mpi.runtime.link import Link
+from smpdc_mpi.runtime.trace import Trace
 from smpdc_mpi.store.cleanup import Janitor
 from smpdc_mpi.store.disk import Disk
 from smpdc_mpi.store.ledger import Ledger
@@ -24,9 +25,11 @@ class Committer:
         refence: Commit,
         kept_commits: int,
         new_writer: Callable[[], PackWriter],
+        trace: Trace,
     ) -> None:
         self.cost_s = 0.0
         self._link = link
+        self._trace = trace
         self._disk = disk
         self._background = background
         self._new_writer = new_writer
@@ -42,7 +45,13 @@ class Committer:
         self._link.send_to([*masters, *self._members[1:]], Call())
 
     def on_sealed(self, _: int, sealed: Sealed) -> None:
-        if group := self._master.add_seal(sealed):
+        refused = self._master.refused
+        group = self._master.add_seal(sealed)
+        if self._master.refused != refused:
+            self._trace.pulse(
+                "refused", what="Sealed", by=sealed.seal.rank, token=sealed.seal.token
+            )
+        if group:
             writer = self._new_writer()
             block = writer.add(msgspec.msgpack.encode(Manifest([each.seal for each in group])))
             self._background.run(

@@ -11,12 +11,13 @@ from smpdc_mpi.core.pacing import Pacer
 from smpdc_mpi.core.records import Commit, Decree, Move
 from smpdc_mpi.core.waves import Waves
 from smpdc_mpi.flows.errors import Exit
-from smpdc_mpi.flows.values import unpack_rows
 from smpdc_mpi.runtime import accounts
-from smpdc_mpi.runtime.engine import Engine, Setting
-from smpdc_mpi.store import inbox
+from smpdc_mpi.runtime.engine import Engine
+from smpdc_mpi.runtime.intake import Intake
+from smpdc_mpi.runtime.placer import Placer
+from smpdc_mpi.runtime.setting import Setting
 
-_INBOX_S = 0.2
+_REROUTED_ROW_S = 1e-6
 
 
 class Phase(Enum):
@@ -49,37 +50,41 @@ class Conductor:
     def __init__(
         self, setting: Setting, engine: Engine, refence: Commit, seal: Callable[[Decree], None]
     ) -> None:
-        assert refence.origin is not None
         self.head = refence
         self.refence = refence
+        self.engine = engine
         self.phase = Phase.LOADING
+        self.placer = Placer(setting, engine)
         self.reports: dict[int, m.Report] = {}
-        self._commit_took_s = 0.0
+        self.must_replace = True
+        """Seats or drained ranks have changed, so some slots may be where they must not be."""
         self._setting = setting
-        self._engine = engine
         self._link = engine.link
         self._seal = seal
         self._clock = setting.ports.clock
-        self._run = refence.origin.run
         files = refence.ranks + 2 * refence.masters
         self._pacer = Pacer(self._clock.now_s(), files, setting.options.commit_interval_s)
         self._waves = Waves(refence.ranks)
+        self._intake = Intake(setting.ports.disk, engine, refence, self._pacer.hurry)
         self._settled = 0
         self._moves: list[Move] = []
+        self._stranded: list[int] = []
         self._start_is_due = refence.starts_afresh
         self._seems_over = False
         self._last_epoch: int | None = None
-        self._called_s = 0.0
-        self._inbox = refence.inbox
-        self._inbox_at_s = 0.0
+        self._called_s = self._commit_took_s = self._move_began_s = self._phase_began_s = 0.0
 
     def handlers(self) -> dict[type, Callable[[int, Any], None]]:
         return {
             m.Settled: self._on_settled,
             m.Quiet: self._waves.add,
             m.Hurry: lambda *_: self._pacer.hurry(),
-            m.Report: self.reports.__setitem__,
+            m.Report: self._on_report,
         }
+
+    @property
+    def is_steady(self) -> bool:
+        return self.phase is Phase.RUNNING
 
     def progress(self) -> Progress:
         reports = self.reports.values()
@@ -90,15 +95,35 @@ class Conductor:
         life = sum((report.work for report in reports), before)
         return Progress(self.head.number, self._commit_took_s, before, life, stock, left)
 
+    def _on_report(self, rank: int, report: m.Report) -> None:
+        self.reports[rank] = report
+        if self.is_steady and not self._setting.paused:
+            self.placer.add(rank, report.load)
+            waiting = report.stock.messages + report.stock.blocked
+            cost_s = 2 * self._commit_took_s + waiting * _REROUTED_ROW_S
+            if moves := self.placer.proposed(self._clock.now_s(), cost_s):
+                self.move(moves)
+
     def move(self, moves: list[Move]) -> bool:
-        """Begin to move slots, unless something else is going on."""
-        leases = self._engine.leases
-        moves = [move for move in moves if leases.holder(move[0], move[1]) != move[2]]
-        if self.phase is not Phase.RUNNING or self._setting.stop_reason or not moves:
+        """Begin to move slots, unless something else is going on. Destinations are checked."""
+        if not self.is_steady or self._setting.stop_reason:
             return False
-        self.phase, self._moves = Phase.DRAINING, moves
+        began_s, leases = self._clock.now_s(), self.engine.leases
+        allowed = {cls: self.placer.allowed(cls) for cls in {move[0] for move in moves}}
+        moves = [move for move in moves if leases.holder(move[0], move[1]) != move[2]]
+        if not (checked := [move for move in moves if move[2] in allowed[move[0]]]):
+            return False
+        self._move_began_s = self._phase_began_s = began_s
+        self._trace_phase("M0", slots=len(moves))
+        self._trace_phase("M5", slots=len(checked))
+        self.phase, self._moves = Phase.DRAINING, checked
         self._link.send_to_all(m.Hold())
         return True
+
+    def _trace_phase(self, phase: str, **facts: Any) -> None:
+        now_s = self._clock.now_s()
+        self.engine.trace.note(phase, took_s=now_s - self._phase_began_s, **facts)
+        self._phase_began_s = now_s
 
     def _on_settled(self, *_: object) -> None:
         self._settled += 1
@@ -106,23 +131,40 @@ class Conductor:
             return
         self._settled = 0
         if self.phase is Phase.DRAINING:
+            self._trace_phase("M2")
             self.phase = Phase.STILL
         elif self.phase is Phase.LOADING:
-            self.phase = Phase.RUNNING
-            self._link.send_to_all(m.Go())
-            if self._start_is_due:
-                self._start_is_due = False
-                self._engine.caller.start(self._setting.program)
-            self._read_inbox()
+            self._go()
+
+    def _go(self) -> None:
+        now_s = self._clock.now_s()
+        self._intake.read(now_s)  # First, so that no handler runs with a right that is revoked.
+        self.phase = Phase.RUNNING
+        self._link.send_to_all(m.Go())
+        if self._moves:
+            self._trace_phase("M8", slots=len(self._moves), pause_s=now_s - self._move_began_s)
+            self.placer.moved(now_s)
+            self._moves = []
+        if self._start_is_due:
+            self._start_is_due = False
+            self.engine.caller.start(self._setting.program)
 
     def step(self, now_s: float, running: bool) -> None:
-        if self.phase is Phase.RUNNING and running:
-            if now_s >= self._inbox_at_s:
-                self._read_inbox()
-            if not self._engine.busy:
-                self._look_for_idleness(now_s)
+        if self.is_steady and self.must_replace:
+            self._replace()
+        if self.is_steady and now_s >= self._intake.next_s:
+            self._intake.read(now_s)
+        if self.is_steady and running and not self.engine.busy:
+            self._look_for_idleness(now_s)
         if self._link.epochs.may_seal and self._wants_a_commit(now_s):
             self._call(now_s)
+
+    def _replace(self) -> None:
+        self.must_replace = False
+        if (stranded := self.placer.stranded()) != self._stranded:
+            self._stranded = stranded
+            self._link.send_to_all(m.Stranded(stranded))
+        self.move(list(self.placer.required()))
 
     def _wants_a_commit(self, now_s: float) -> bool:
         if self.phase is Phase.RUNNING:
@@ -133,18 +175,23 @@ class Conductor:
         moves: list[Move] = []
         if self.phase is Phase.STILL:
             self.phase, moves = Phase.MOVING, self._moves
-            self._engine.work.moves += len(moves)
+            self.engine.work.moves += len(moves)
         elif self._setting.stop_reason:
             self._last_epoch = self._link.epochs.current
             self._link.post.send_to(range(self._link.size), m.Pause(True))
+            self.engine.trace.note("stop", reason=self._setting.stop_reason)
         self._seems_over, self._called_s = False, now_s
         self._pacer.called()
-        self._seal(Decree(self._inbox, moves))
+        intake = self._intake
+        self._seal(Decree(self._clock.wall_s(), intake.cursor, intake.revoked, moves))
+        if moves:
+            self._trace_phase("M4")
 
     def committed(self, commit: Commit, cost_s: float) -> None:
         now_s = self._clock.now_s()
         self.head, self._commit_took_s = commit, now_s - self._called_s
         self._pacer.committed(now_s, cost_s)
+        self.engine.trace.pulse("commit", number=commit.number, took_s=self._commit_took_s)
         label = self._setting.ports.disk.label
         if commit.state == "finished":
             self._end(Exit.FINISHED, "")
@@ -152,29 +199,25 @@ class Conductor:
             self._end(Exit.FAILED, accounts.failure(label, commit))
         elif commit.epoch == self._last_epoch:
             self._end(Exit.STOPPED, accounts.stop(label, commit, self._setting.stop_reason or ""))
-        elif any(token == commit.number for *_, token in commit.moved):
+        elif commit.moves_slots:
+            # One link both ends the old leases and grants the new.
+            self._trace_phase("M3", token=commit.number)
+            self._trace_phase("M6", token=commit.number)
             self.phase = Phase.LOADING
 
     def _end(self, code: Exit, text: str) -> None:
         self.phase = Phase.OVER
         self._link.post.send(0, m.Verdict(code, text))
 
-    def _read_inbox(self) -> None:
-        self._inbox_at_s = self._clock.now_s() + _INBOX_S
-        for number, data in inbox.unread(self._setting.ports.disk, self._inbox, self._run):
-            if data:
-                self._engine.outbox.route(unpack_rows(data))
-            self._inbox = number
-
     def _look_for_idleness(self, now_s: float) -> None:
-        engine, waves = self._engine, self._waves
+        engine, waves = self.engine, self._waves
         if waves.complete and (answers := waves.conclude(engine.quiet(), now_s)):
             if engine.registrations.count and not any(answer.failed for answer in answers):
                 engine.registrations.fire()
                 waves.restart()
                 return
             if not any(answer.timers for answer in answers):
-                self._read_inbox()
+                self._intake.read(now_s)
                 self._seems_over = not engine.busy
         if waves.begin(now_s):
             self._link.send_to_others(m.Probe())

@@ -1,27 +1,38 @@
 """The way of a message that needs a second look: a guard, a mailbox, or a class under caution."""
 
+from collections.abc import Callable
 from typing import Any
 
 from smpdc_mpi.core.counts import Trouble, Work
+from smpdc_mpi.flows.charter import Overstep
 from smpdc_mpi.flows.context import here
 from smpdc_mpi.flows.keys import Address
 from smpdc_mpi.flows.rows import Row
 from smpdc_mpi.runtime.caution import Caution
 from smpdc_mpi.runtime.failures import USER_ERRORS
 from smpdc_mpi.runtime.handlers import Handler
-from smpdc_mpi.runtime.mailbox import Standing
+from smpdc_mpi.runtime.mailbox import Mailbox, Standing
 from smpdc_mpi.runtime.mailroom import Mailroom
 from smpdc_mpi.runtime.table import Slot, Table
 
 
 class Delivery:
     def __init__(
-        self, handlers: dict[int, Handler], mailroom: Mailroom, caution: Caution, work: Work
+        self,
+        handlers: dict[int, Handler],
+        mailroom: Mailroom,
+        caution: Caution,
+        work: Work,
+        record: Callable[[Row], None] | None,
     ) -> None:
         self._handlers = handlers
         self._mailroom = mailroom
         self._caution = caution
         self._work = work
+        self._record = record
+
+    def sees_all_of(self, table: Table) -> bool:
+        return self._record is not None or self._caution.watches(table)
 
     def deliver(self, row: Row) -> None:
         code, address, argument = row
@@ -37,6 +48,13 @@ class Delivery:
             self._run(handler, slot, row, verdict)
         else:
             self._mailroom.hold(table, slot, row)
+            self._check_mailbox(handler, slot.mail[address], row)
+
+    def _check_mailbox(self, handler: Handler, box: Mailbox, row: Row) -> None:
+        spec = handler.table.spec
+        if spec.charter.max_mailbox is not None and box.count > spec.charter.max_mailbox:
+            error = Overstep(f"More messages wait than {spec.name}'s max_mailbox allows.")
+            self._mailroom.condemn(box, self._caution.blame(handler, row, error))
 
     def run_ready(self, most: int) -> None:
         """Ready flows take turns, each with its oldest message whose guard is true."""
@@ -88,6 +106,9 @@ class Delivery:
         if trouble:
             self._mailroom.fail(table, slot, row, trouble)
             return
-        self._work.messages += not table.spec.built_in
+        if not table.spec.built_in:
+            self._work.messages += 1
+            if self._record:
+                self._record(row)
         if address in slot.mail:
             self._mailroom.wake(table, slot, address)

@@ -15,10 +15,11 @@ from smpdc_mpi.flows.context import here
 from smpdc_mpi.flows.keys import Address
 from smpdc_mpi.flows.rows import CELLS, FULL_CELLS, Row, Rows
 from smpdc_mpi.runtime.backlog import Backlog
-from smpdc_mpi.runtime.caution import Caution, rollback_for
+from smpdc_mpi.runtime.caution import rollback_for
 from smpdc_mpi.runtime.delivery import Delivery
 from smpdc_mpi.runtime.failures import USER_ERRORS
 from smpdc_mpi.runtime.handlers import Handler
+from smpdc_mpi.runtime.residence import Residence
 from smpdc_mpi.runtime.table import Table
 
 type _Admit = Callable[[int, Any, Any], Any]
@@ -36,7 +37,7 @@ class Dispatcher:
         handlers: dict[int, Handler],
         others: dict[int, Callable[[Row], None]],
         delivery: Delivery,
-        caution: Caution,
+        residence: Residence,
         work: Work,
     ) -> None:
         self._queue = queue
@@ -44,18 +45,28 @@ class Dispatcher:
         self._work = work
         self._passed_on = 0
         self._copies: Rows = []
-        size = max(handlers, default=0) + 1
+        self._delivery = delivery
+        self._residence = residence
+        self._others = others | {rows.ALL: self._expand}
+        self.rewire()
+
+    def rewire(self) -> None:
+        """Decide anew, for each code, what its rows go through."""
+        size = max(self._handlers, default=0) + 1
         self._entries: list[Any] = [(_NEVER_HOT, None)] * size
         self._admit: list[Any] = [None] * size
-        for code, take in (others | {rows.ALL: self._expand}).items():
+        for code, take in self._others.items():
             self._admit[code] = self._passing_to(take)
-        deliver = self._passing_to(delivery.deliver)
-        for code, handler in handlers.items():
-            if handler.guard or handler.form == rows.COPY or caution.watches(handler.table):
+        deliver = self._passing_to(self._delivery.deliver)
+        for code, handler in self._handlers.items():
+            table = handler.table
+            if table.cls in self._residence.unsuited:
+                self._admit[code] = self._passing_to(self._residence.keeper(table.cls))
+            elif handler.guard or handler.form == rows.COPY or self._delivery.sees_all_of(table):
                 self._admit[code] = deliver
             else:
-                self._entries[code] = handler.table.hot, handler.call
-                self._admit[code] = _admitting(handler.table, deliver)
+                self._entries[code] = table.hot, handler.call
+                self._admit[code] = _admitting(table, deliver)
 
     def _passing_to(self, take: Callable[[Row], None]) -> _Admit:
         def admit(code: int, key: Any, argument: Any) -> None:
@@ -113,6 +124,9 @@ class Dispatcher:
         """Put one copy for each flow of the first few slots in the place of a message to all."""
         _, mask, (code, frozen) = row
         table, copies, left = self._handlers[code].table, self._copies, from_mask(mask)
+        if table.cls in self._residence.unsuited:
+            self._residence.keep(table.cls, row)
+            return
         for number in members(left & sum(1 << each for each in table.slots)):
             if len(copies) >= FULL_CELLS or len(copies) * len(frozen) >= _COPIES_BYTES * CELLS:
                 copies += (rows.ALL, to_mask(left >> number << number), (code, frozen))

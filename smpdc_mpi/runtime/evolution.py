@@ -54,7 +54,7 @@ def fits(schema: Schema, specs: dict[str, Spec]) -> bool:
 def _shape_of(spec: Spec) -> Shape:
     arities = {name: _arity(handler) for name, handler in spec.handlers.items()}
     fields = list(spec.defaults)
-    return Shape(spec.name, fields, [b""] * len(fields), bool(spec.place), arities)
+    return Shape(spec.name, fields, [b""] * len(fields), bool(spec.place), arities, spec.charter)
 
 
 def _arity(handler: Callable[..., Any]) -> tuple[int, int | None]:

@@ -156,6 +156,24 @@ class Feeds:
         self._reading = None
         self.parts -= 1
 
+    @property
+    def spare(self) -> int:
+        """How many parts another rank could have without leaving this one with none."""
+        return min(self._waiting.count, self.parts - 1)
+
+    def give(self) -> Row:
+        """One part: a waiting one, or else the rest of the open one."""
+        self._image.changed()
+        if self._waiting.count:
+            code, identity, argument = self._waiting.take(1)
+            self._count(Place(*argument), -1)
+            self.parts -= 1
+            return code, identity, argument
+        assert self._reading is not None
+        row = self._reading.row
+        self._close()
+        return row
+
     def seal(self) -> list[Parcel]:
         cells: list[object] = []
         if self._reading:

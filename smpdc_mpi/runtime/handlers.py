@@ -10,6 +10,7 @@ from smpdc_mpi.flows.freezing import Call, signature_of, thaw
 from smpdc_mpi.flows.guards import guard_of
 from smpdc_mpi.flows.keys import Address
 from smpdc_mpi.runtime.failures import USER_ERRORS, printable, spell_call
+from smpdc_mpi.runtime.program import Binding
 from smpdc_mpi.runtime.table import Slot, Table
 
 
@@ -89,3 +90,12 @@ class Handler:
             printable(spec.label(address)),
             f"Its state: {spell_call(spec.name, (), fields)}",
         )
+
+
+def handlers_of(binding: Binding, tables: dict[int, Table]) -> dict[int, Handler]:
+    return {
+        code + form: Handler(tables[cls], name, form)
+        for cls, codes in binding.codes.items()
+        for name, code in codes.items()
+        for form in range(rows.FORMS)
+    }

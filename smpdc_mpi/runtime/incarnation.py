@@ -6,17 +6,18 @@ from typing import Any
 from msgspec import structs
 
 from smpdc_mpi.core import messages as m
-from smpdc_mpi.core.counts import Work
 from smpdc_mpi.core.master import Groups
 from smpdc_mpi.core.records import Commit, Decree, Pack
 from smpdc_mpi.runtime.background import Background
 from smpdc_mpi.runtime.committer import Committer
 from smpdc_mpi.runtime.conductor import Conductor
 from smpdc_mpi.runtime.effects import remove_receipts
-from smpdc_mpi.runtime.engine import Engine, Setting
+from smpdc_mpi.runtime.engine import Engine
+from smpdc_mpi.runtime.gate import Gate
 from smpdc_mpi.runtime.link import Arrival, Link, Post
 from smpdc_mpi.runtime.recovery import follow_moves, recover
 from smpdc_mpi.runtime.sealing import Sealer
+from smpdc_mpi.runtime.setting import Setting
 
 # What the first write of a small state costs. Waiting would not save it, so it delays no commit.
 _BIRTH_S = 1e-6
@@ -34,13 +35,18 @@ class Incarnation:
         self._sealer = Sealer(engine, tuning.fan_in)
         self._master = Groups(refence.ranks, refence.masters).master_of(link.rank)
         self._early: list[Arrival] = []
-        self._holding = self._owes_settled = True
+        self.gate = Gate(engine.trace, engine.states)
+        self._now_s = setting.ports.clock.now_s
+        self._owes_settled = True
         self._probed = self._idle = False
         self._chores_at_s = self._report_at_s = 0.0
         self._on: dict[type, Callable[[int, Any], None]] = {
             m.Ack: engine.exchange.on_ack,
             m.Credit: engine.exchange.on_credit,
             m.Hungry: engine.stealing.on_hungry,
+            m.Unfed: engine.part_sharing.on_unfed,
+            m.Revoked: lambda _, revoked: engine.revoke(revoked.rights),
+            m.Stranded: self._on_stranded,
             m.Call: lambda *_: None,
             m.Committed: self._on_committed,
             m.Probe: self._on_probe,
@@ -57,6 +63,7 @@ class Incarnation:
                 refence,
                 tuning.kept_commits,
                 engine.depot.writer,
+                engine.trace,
             )
             self._on |= {m.Sealed: committer.on_sealed, m.Gathered: committer.on_gathered}
         if link.rank == 0:
@@ -77,7 +84,7 @@ class Incarnation:
             self.seal(None)
         if type(message) is m.Batch:
             idle, self._idle = self._idle, False
-            self.engine.on_batch(peer, message, payload, idle and not self._setting.paused)
+            self.engine.on_batch(peer, message, payload, idle and self.gate.open)
         else:
             self._idle = False
             self._on[type(message)](peer, message)
@@ -87,8 +94,10 @@ class Incarnation:
         engine, finished = self.engine, self.background.finished
         while finished:
             finished.popleft()()
-        running = not (self._holding or self._setting.paused)
-        worked = running and engine.run_a_slice(now_s)
+        running = self.gate.open
+        if worked := running and engine.run_a_slice(now_s):
+            began_s, now_s = now_s, self._now_s()
+            engine.meter.unsampled_s += now_s - began_s
         if now_s >= self._chores_at_s:
             self._chores(now_s, running)
             worked |= running and bool(engine.queue.count)
@@ -98,6 +107,8 @@ class Incarnation:
     def _chores(self, now_s: float, running: bool) -> None:
         engine, link = self.engine, self.link
         self._chores_at_s = now_s + self._tuning.chores_s
+        engine.meter.sample(engine.waiting())
+        engine.meter.look_at_tasks(now_s, bool(engine.tasks.in_hand))
         if running:
             engine.chores(now_s)
         else:
@@ -113,7 +124,9 @@ class Incarnation:
             link.send(0, engine.quiet())
         if now_s >= self._report_at_s:
             self._report_at_s = now_s + max(self._tuning.report_s, link.size / 1000)
-            link.send(0, m.Report(engine.work + Work(), engine.stock(), engine.feeds.items_left))
+            stock = engine.stock()
+            load = engine.meter.report(now_s, stock.flows)
+            link.send(0, m.Report(engine.tally(), stock, engine.feeds.items_left, load))
         if self.conductor:
             self.conductor.step(now_s, running)
 
@@ -127,7 +140,7 @@ class Incarnation:
         cost_s = clock.cpu_s() - began_s
         for archive in self.engine.archives.values():
             cost_s -= min(archive.table.births * _BIRTH_S, cost_s)
-            archive.table.births = 0
+            archive.table.births = archive.table.closures = 0
 
         def write() -> tuple[dict[str, Pack], float]:
             began_s = clock.cpu_s()
@@ -150,19 +163,25 @@ class Incarnation:
         engine.tasks.committed()
         if spent := engine.effects.committed():
             self.background.run(lambda: remove_receipts(disk, spent))
-        if any(token == commit.number for *_, token in commit.moved):
-            follow_moves(engine, commit)
-            self._owes_settled = True
+        engine.revoke(commit.revoked)
         if self.conductor and self._committer:
             self.conductor.committed(commit, self._committer.cost_s)
+        if commit.moves_slots:
+            follow_moves(engine, commit, self._now_s)
+            self._owes_settled = True
         self.link.post.due.extendleft(reversed(self._early))
         self._early = []
 
     def _on_probe(self, *_: object) -> None:
         self._probed = True
 
+    def _on_stranded(self, _: int, stranded: m.Stranded) -> None:
+        self.engine.residence.stranded = set(stranded.classes)
+
     def _on_hold(self, *_: object) -> None:
-        self._holding = self._owes_settled = True
+        self.gate.hold()
+        self.engine.trace.note("M1")
+        self._owes_settled = True
 
     def _on_go(self, *_: object) -> None:
-        self._holding = False
+        self.gate.go(self._setting.paused)

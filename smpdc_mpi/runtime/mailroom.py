@@ -12,11 +12,15 @@ from msgspec import structs
 
 from smpdc_mpi.core.counts import Trouble
 from smpdc_mpi.flows.keys import Address
-from smpdc_mpi.flows.rows import CELLS, Row, Rows
+from smpdc_mpi.flows.lifecycle import State
+from smpdc_mpi.flows.rows import CELLS, NOTE, Row, Rows
 from smpdc_mpi.runtime.backlog import Image
 from smpdc_mpi.runtime.depot import Depot, Parcel
 from smpdc_mpi.runtime.mailbox import Mailbox, Standing
 from smpdc_mpi.runtime.table import Slot, Table
+from smpdc_mpi.runtime.trace import Trace
+
+_STATES = {standing: State[standing.name] for standing in Standing}
 
 
 @dataclass
@@ -31,7 +35,8 @@ def _counted(troubles: Counter[Trouble]) -> list[Trouble]:
 
 
 class Mailroom:
-    def __init__(self, depot: Depot) -> None:
+    def __init__(self, depot: Depot, trace: Trace) -> None:
+        self._trace = trace
         self.ready: deque[tuple[Table, Slot, Address]] = deque()
         self.rows = dict.fromkeys(Standing, 0)
         self.failed_flows = 0
@@ -41,21 +46,28 @@ class Mailroom:
     def hold(self, table: Table, slot: Slot, row: Row) -> None:
         box = self._box(table, slot, row[1])
         box.append(row, self._depot)
-        box.code = box.code or row[0]
+        if not box.code:
+            box.code = row[0]
+            self._trace.change(State.DORMANT, State.READY, State.ACTIVE, State.BLOCKED)
         self.rows[box.standing] += 1
 
     def fail(self, table: Table, slot: Slot, row: Row, trouble: Trouble) -> None:
         box = self._box(table, slot, row[1])
-        self._stand(box, Standing.FAILED)
         box.put_first(row, self._depot)
+        self.rows[box.standing] += 1
+        self.condemn(box, trouble)
+
+    def condemn(self, box: Mailbox, trouble: Trouble) -> None:
+        self._stand(box, State.ACTIVE, Standing.FAILED)
         box.failure = trouble
-        self.rows[Standing.FAILED] += 1
         self.failed_flows += 1
 
     def wake(self, table: Table, slot: Slot, address: Address) -> None:
-        """The flow's state has changed, so its guards may have."""
-        self._stand(self._box(table, slot, address), Standing.READY)
-        self.ready.append((table, slot, address))
+        """The flow has run, so its guards may have changed."""
+        box = self._box(table, slot, address)
+        self._stand(box, State.ACTIVE, Standing.READY)
+        if box.standing is Standing.READY:
+            self.ready.append((table, slot, address))
 
     def take(
         self,
@@ -67,7 +79,7 @@ class Mailroom:
     ) -> Row | None:
         """A ready flow's oldest wanted row. Either way it is blocked, until `wake`."""
         box = self._box(table, slot, address)
-        self._stand(box, Standing.BLOCKED)
+        self._stand(box, State.ACTIVE, Standing.BLOCKED)
         row = box.take(wanted, shut, self._depot)
         if row:
             self.rows[Standing.BLOCKED] -= 1
@@ -88,7 +100,11 @@ class Mailroom:
             self._depot.release(sealed.tails)
         self._slots[slot] = None
 
-    def _stand(self, box: Mailbox, standing: Standing) -> None:
+    def _stand(self, box: Mailbox, through: State, standing: Standing) -> None:
+        now = _STATES[box.standing] if box.code or box.failure else State.READY
+        path = (now, State.READY, through) if now is State.BLOCKED else (now, through)
+        if self._trace.change(*path, _STATES[standing]) is not _STATES[standing]:
+            return
         self.rows[box.standing] -= box.count
         self.rows[standing] += box.count
         box.standing = standing
@@ -107,6 +123,7 @@ class Mailroom:
                     self._depot.release(parcel)
                     yield rows
                 yield box.tail
+            slot.mail.clear()
 
     def seal(
         self, blocked_on: Callable[[int, Slot, Address], Trouble]
@@ -132,13 +149,15 @@ class Mailroom:
         examples: dict[int, Trouble] = {}
         for address, box in slot.mail.items():
             parcels += box.parcels
-            rows += box.tail
             if box.failure:
                 troubles[box.failure] += 1
             elif box.standing is Standing.BLOCKED:
                 if box.code not in examples:
                     examples[box.code] = blocked_on(box.code, slot, address)
                 troubles[examples[box.code]] += 1
+            trouble = box.failure or examples.get(box.code)
+            note = (slot.cls, _STATES[box.standing].value, trouble.cause if trouble else "")
+            rows += (*box.tail, NOTE, address, note)
         tails = self._depot.packed(rows) if rows else None
         return _SealedSlot([*parcels, tails] if tails else parcels, tails, _counted(troubles))
 

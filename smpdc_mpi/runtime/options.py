@@ -1,6 +1,7 @@
 """How a job runs. None of this is part of what a run belongs to, except the seed."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -26,4 +27,7 @@ class Options:
     workers_per_master: int = 90
     lease_ttl_s: float = 120.0
     memory_bytes: int = 512 << 20
+    placement: str = "topology"
+    wait: Literal["busy", "block", "hybrid"] = "hybrid"
+    record: bool = False
     tuning: Tuning = field(default_factory=Tuning)

@@ -3,15 +3,15 @@
 After `mark`, everything that is sent can be taken back by `undo`, however much it is.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from smpdc_mpi.core.leases import Leases, from_mask, to_mask
 from smpdc_mpi.flows import rows
 from smpdc_mpi.flows.context import Arguments, Scene, here
 from smpdc_mpi.flows.keys import SLOTS
-from smpdc_mpi.flows.rows import FULL_CELLS, Rows, each, weight_bytes
-from smpdc_mpi.flows.values import SCALARS
+from smpdc_mpi.flows.rows import FULL_CELLS, Row, Rows, each, weight_bytes
+from smpdc_mpi.flows.values import SCALARS, unpack_rows
 from smpdc_mpi.runtime.depot import Depot, Parcel
 from smpdc_mpi.runtime.program import Binding
 
@@ -103,7 +103,7 @@ class Outbox(Scene):
                 buffer += (code, key, argument)
                 if type(argument) not in SCALARS or len(buffer) >= FULL_CELLS:
                     self.weigh(buffer, weight_bytes(argument))
-            elif code != rows.GAVE:
+            elif code not in (rows.GAVE, rows.NOTE):
                 self.post(code, key, argument, weight_bytes(argument))
 
     def weigh(self, buffer: Rows, size_bytes: int) -> None:
@@ -142,8 +142,21 @@ class Outbox(Scene):
             index = self._index_of[id(buffer)]
             self.sinks[index](self._cut(index, len(buffer)))
 
+    def take_local(self) -> Rows:
+        some = self.local.copy()
+        self.local.clear()
+        self._heavy_bytes[self._rank] = 0
+        return some
+
     def mark(self) -> None:
         self._marks = list(map(len, self.buffers))
+
+    def since_mark(self) -> Iterator[Row]:
+        assert self._marks is not None
+        for _, parcel in self._staged:
+            yield from each(unpack_rows(self._depot.data(parcel)))
+        for buffer, length in zip(self.buffers, self._marks, strict=True):
+            yield from each(buffer[length:])
 
     def keep(self) -> None:
         self._marks = None

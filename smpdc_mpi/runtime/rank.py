@@ -4,16 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 from smpdc_mpi.core import messages as m
+from smpdc_mpi.core.machine import Seat
 from smpdc_mpi.core.records import Commit
 from smpdc_mpi.flows.errors import Exit, Halt
 from smpdc_mpi.runtime.accounts import counted
 from smpdc_mpi.runtime.caution import THOROUGH, Rollback
-from smpdc_mpi.runtime.conductor import Progress
+from smpdc_mpi.runtime.conductor import Conductor, Progress
 from smpdc_mpi.runtime.ending import Ended, Ending
-from smpdc_mpi.runtime.engine import Setting
 from smpdc_mpi.runtime.incarnation import Incarnation
 from smpdc_mpi.runtime.link import Arrival, Post
 from smpdc_mpi.runtime.refencing import Starter, roll_back
+from smpdc_mpi.runtime.setting import Setting
 from smpdc_mpi.runtime.steering import Steering
 from smpdc_mpi.runtime.watch import Watch
 from smpdc_mpi.store.damage import storage_failed
@@ -37,6 +38,7 @@ class Rank:
         self.incarnation: Incarnation | None = None
         self._job = job
         self._hosts = hosts
+        setting.seats = setting.seats or [Seat(host) for host in hosts]
         self._now_s = ports.clock.now_s
         self._post = post = Post(ports.network)
         self._ledger = Ledger(ports.disk)
@@ -55,6 +57,8 @@ class Rank:
             m.Checked: self._on_checked,
             m.Pause: self._on_pause,
             m.Stop: self._on_stop,
+            m.Drain: self._on_drain,
+            m.Seated: self._on_seated,
             m.Alive: self._watch.on_alive,
         }
         self._on_ending: dict[type, Callable[[int, Any], None]] = {
@@ -78,8 +82,11 @@ class Rank:
 
     def progress(self) -> Progress | None:
         """On the first rank, while the job runs."""
-        conductor = self.incarnation and self.incarnation.conductor
-        return conductor.progress() if conductor else None
+        return self._conductor.progress() if self._conductor else None
+
+    @property
+    def _conductor(self) -> Conductor | None:
+        return self.incarnation.conductor if self.incarnation else None
 
     def sign(self) -> Sign:
         if ended := self.ended:
@@ -93,11 +100,15 @@ class Rank:
         """Ask the job to commit and exit 75."""
         self._post.send(0, m.Stop(reason))
 
+    def reseat(self, seat: Seat) -> None:
+        """The CPUs that this rank may use have changed."""
+        self._post.send_to({self._post.rank, 0}, m.Seated(seat))
+
     def step(self) -> bool:
         """Do a little of whatever can be done. Returns whether there was any of the program's."""
         try:
-            self._receive()
             now_s = self._now_s()
+            self._receive()
             worked = self.incarnation.step(now_s) if self.incarnation else False
             if now_s >= self._rounds_at_s:
                 self._make_rounds(now_s)
@@ -139,6 +150,7 @@ class Rank:
             self._early.append((peer, message, payload))
         elif self.incarnation and type(message) in (m.Batch, m.Sealed):
             self.incarnation.engine.work.refused += 1
+            self.incarnation.engine.trace.pulse("refused", what=type(message).__name__, by=peer)
 
     def _make_rounds(self, now_s: float) -> None:
         self._rounds_at_s = now_s + _ROUNDS_S
@@ -149,7 +161,7 @@ class Rank:
             self._must_start = False
             self._start()
         if self._steering:
-            self._steering.step(now_s)
+            self._steering.step(now_s, self._conductor)
         if now_s >= self._watch.next_look_s and (rank := self._watch.look(now_s)) is not None:
             raise Silence(
                 f"Rank {rank} on {self._hosts[rank]} has been silent for "
@@ -208,7 +220,7 @@ class Rank:
         self._leave_incarnation()
         rollbacks = self.setting.rollbacks
         rollbacks[undo.cls] = THOROUGH if undo.thoroughly else rollbacks.get(undo.cls, 0) + 1
-        refence = roll_back(self._ledger, self._job)
+        refence = roll_back(self._ledger, self._job, self.setting)
         self.setting.ports.log(f"{undo.text}. Going back to the last commit to try it again.")
         self._begin_everywhere(refence)
 
@@ -224,6 +236,22 @@ class Rank:
 
     def _on_pause(self, _: int, pause: m.Pause) -> None:
         self.setting.paused = pause.paused
+        if self.incarnation:
+            self.incarnation.gate.pause(pause.paused)
+            self.incarnation.engine.trace.note("pause" if pause.paused else "resume")
+
+    def _on_drain(self, _: int, drain: m.Drain) -> None:
+        self.setting.drained = set(drain.ranks)
+        if self._conductor:
+            self._conductor.must_replace = True
+            self._conductor.engine.trace.note("drain", ranks=drain.ranks)
+
+    def _on_seated(self, rank: int, seated: m.Seated) -> None:
+        self.setting.seats[rank] = seated.seat
+        if self.incarnation and rank == self._post.rank:
+            self.incarnation.engine.reseat()
+        if self._conductor:
+            self._conductor.must_replace = True
 
     def _on_stop(self, _: int, stop: m.Stop) -> None:
         self.setting.stop_reason = self.setting.stop_reason or stop.reason

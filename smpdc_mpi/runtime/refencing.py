@@ -3,18 +3,23 @@
 Whatever older job still lives loses its next append.
 """
 
+import os
+import sys
 from typing import NamedTuple
 
 from msgspec import structs
 
 from smpdc_mpi.core.counts import Stock, Work
 from smpdc_mpi.core.master import Groups
-from smpdc_mpi.core.records import Commit, Epoch, Origin, Token
+from smpdc_mpi.core.records import Commit, Epoch, Manner, Origin, Token
 from smpdc_mpi.flows.errors import Refused
 from smpdc_mpi.runtime import belonging
-from smpdc_mpi.runtime.engine import Setting
+from smpdc_mpi.runtime.authority import function_names
 from smpdc_mpi.runtime.evolution import accepted, fits
+from smpdc_mpi.runtime.failures import printable
+from smpdc_mpi.runtime.placer import policy_named
 from smpdc_mpi.runtime.program import specs_of
+from smpdc_mpi.runtime.setting import Setting
 from smpdc_mpi.store import inbox
 from smpdc_mpi.store.ledger import Ledger
 from smpdc_mpi.store.run import no_run
@@ -26,14 +31,17 @@ class _Choice(NamedTuple):
     afresh: bool
 
 
-def _refence(head: Commit | None, job: str, ranks: int, masters: int, choice: _Choice) -> Commit:
+def _refence(head: Commit | None, job: str, setting: Setting, choice: _Choice) -> Commit:
     """It names the head's manifests even for a fresh start: they go only once `start` commits."""
     number, incarnation = (head.number + 1, head.incarnation + 1) if head else (1, 1)
     origin, afresh = choice
+    ranks = setting.ports.network.size
+    masters = Groups.needed(ranks, setting.options.workers_per_master)
     stock = head.stock if head else Stock()
     return Commit(
         number=number,
         previous=head.hash if head else "",
+        time_s=setting.ports.clock.wall_s(),
         writer=job,
         job=job,
         incarnation=incarnation,
@@ -44,15 +52,29 @@ def _refence(head: Commit | None, job: str, ranks: int, masters: int, choice: _C
         ranks=ranks,
         masters=masters,
         origin=structs.replace(origin, first_incarnation=incarnation) if afresh else origin,
+        manner=_manner(setting),
         owner=(head.owner if head else None) if afresh else number,
         state=head.state if head and afresh else "open",
         manifests=head.manifests if head else [],
         inbox=head.inbox if head else 0,
+        revoked=head.revoked if head else [],
         life=head.life if head else Work(),
         groups=[Work() for _ in range(masters)],
         recovered=Stock() if afresh else stock,
         stock=stock,
         troubles=head.troubles if head and afresh else [],
+    )
+
+
+def _manner(setting: Setting) -> Manner:
+    options, module = setting.options, setting.program.loaded.module
+    return Manner(
+        os.fsencode(module.__name__ if module.__package__ else module.__file__ or ""),
+        printable(options.placement),
+        options.wait,
+        options.record,
+        min(options.lease_ttl_s, sys.float_info.max),
+        options.memory_bytes,
     )
 
 
@@ -62,12 +84,12 @@ def _last_refence(head: Commit | None) -> tuple[int, str] | None:
     return head.previous_refence if head else None
 
 
-def roll_back(ledger: Ledger, job: str) -> Commit:
+def roll_back(ledger: Ledger, job: str, setting: Setting) -> Commit:
     """A refence on the job's own newest commit. On any other, the job has been fenced."""
     while True:
         head = ledger.check_fence(job)
         choice = _Choice(ledger.origin(head.refence), head.starts_afresh)
-        draft = _refence(head, job, head.ranks, head.masters, choice)
+        draft = _refence(head, job, setting, choice)
         draft = structs.replace(draft, groups=head.groups, recovered=head.recovered)
         if refence := ledger.append(draft):
             return refence
@@ -81,13 +103,13 @@ class Starter:
         self._ledger = Ledger(self._disk)
         self._job = job
         run = setting.ports.clock.nonce()
-        self._wanted = belonging.origin_of(setting.program, self._options.seed, run)
+        wanted = belonging.origin_of(setting.program, self._options.seed, run)
+        self._wanted = structs.replace(wanted, functions=function_names(setting.program.loaded))
+        policy_named(self._options.placement, setting.program.loaded)
         self._resumable: dict[int, Origin] = {}
 
     def take_over(self) -> Commit:
         """This job's refence; or the head, if the run is finished and there is nothing to do."""
-        ranks = self._setting.ports.network.size
-        masters = Groups.needed(ranks, self._options.workers_per_master)
         while True:
             # Packs come after the first commit, so they are looked for first.
             absent = no_run(self._disk)
@@ -97,7 +119,7 @@ class Starter:
             if choice is None:
                 assert head is not None
                 return head
-            if refence := self._ledger.append(_refence(head, self._job, ranks, masters, choice)):
+            if refence := self._ledger.append(_refence(head, self._job, self._setting, choice)):
                 return refence
 
     def _choose(self, head: Commit) -> tuple[Commit, _Choice | None]:

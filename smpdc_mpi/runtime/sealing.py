@@ -4,9 +4,10 @@ from collections import defaultdict
 
 import msgspec
 
-from smpdc_mpi.core.counts import Trouble, Work, grouped
+from smpdc_mpi.core.counts import Trouble, grouped
 from smpdc_mpi.core.records import Block, Decree, Epoch, Layer, Pending, Seal
 from smpdc_mpi.flows.errors import BadValue
+from smpdc_mpi.flows.lifecycle import State
 from smpdc_mpi.runtime.caution import Rollback
 from smpdc_mpi.runtime.depot import Parcel
 from smpdc_mpi.runtime.engine import Engine
@@ -25,6 +26,7 @@ class Sealer:
         """The seal does not yet name the writer's pack, which is empty if nothing has changed."""
         engine, depot = self._engine, self._engine.depot
         engine.outbox.flush()
+        self._flush_logs()
         waiting, troubles = self._waiting()
         for archive in engine.archives.values():
             archive.begin_seal()
@@ -53,21 +55,38 @@ class Sealer:
             pending=block,
             sent=channels.sent(),
             taken=channels.taken(),
-            work=engine.work + Work(),
+            work=engine.tally(),
             stock=engine.stock(),
             troubles=grouped(troubles),
+            seat=engine.seat,
             decree=decree,
         )
         return seal, writer
+
+    def _flush_logs(self) -> None:
+        """The hot round of the lifecycle is accounted for here, for a whole epoch at once."""
+        engine, trace = self._engine, self._engine.trace
+        tables = [archive.table for archive in engine.archives.values()]
+        if any(table.births for table in tables):
+            trace.change(State.CREATED, State.DORMANT)
+        if any(table.hot for table in tables):
+            trace.change(State.DORMANT, State.READY, State.ACTIVE, State.DORMANT)
+        if any(table.closures for table in tables):
+            trace.change(State.ACTIVE, State.QUIESCENT, State.CLOSED)
+        trace.flush()
+        if engine.recorder:
+            engine.recorder.flush()
 
     def _waiting(self) -> tuple[list[Parcel], list[Trouble]]:
         """Mailboxes come before the queue: for any one flow, they hold the older messages."""
         engine = self._engine
         mail, blocked = engine.mailroom.seal(lambda code, *at: engine.handlers[code].blocked(*at))
+        kept, paused = engine.residence.seal()
         parked, failed = engine.parked.seal()
         tasks, running = engine.tasks.seal()
         parcels = [
             *mail,
+            *kept,
             *engine.queue.parcels,
             *parked,
             *tasks,
@@ -76,7 +95,7 @@ class Sealer:
             *engine.timers.seal(),
             *engine.registrations.seal(),
         ]
-        return parcels, blocked + failed + running
+        return parcels, blocked + paused + failed + running
 
     def _live(self) -> dict[str, Live]:
         engine, live = self._engine, defaultdict[str, Live](Live)

@@ -4,15 +4,50 @@ Nobody polls. A rank counts every other as hungry until it has fed it, and a ran
 tells those who fed it. So the messages grow with the gifts, not with the square of the ranks.
 """
 
-from smpdc_mpi.core.messages import Hungry
+from smpdc_mpi.core.messages import Hungry, Unfed
 from smpdc_mpi.flows import rows
-from smpdc_mpi.flows.rows import CELLS, Row, each, weight_bytes
+from smpdc_mpi.flows.rows import CELLS, Row, Rows, each, weight_bytes
 from smpdc_mpi.runtime.backlog import Backlog
+from smpdc_mpi.runtime.feeds import Feeds
 from smpdc_mpi.runtime.link import Link
 from smpdc_mpi.runtime.outbox import Outbox
 from smpdc_mpi.runtime.tasks import BATCH_S, TaskRunner
 
 _LARGEST_GIFT = 2048
+# A rank that has read its parts asks only the next few, so that messages grow with the ranks.
+_ASKED_FOR_PARTS = 16
+
+
+def pass_on(outbox: Outbox, peer: int, some: Rows) -> None:
+    for code, key, argument in each(some):
+        outbox.put(peer, code, key, argument, weight_bytes(argument))
+
+
+class PartSharing:
+    """Parts are dealt evenly, but are not equally slow. Who is done first gets more."""
+
+    def __init__(self, link: Link, outbox: Outbox, feeds: Feeds) -> None:
+        self._link = link
+        self._outbox = outbox
+        self._feeds = feeds
+        following = range(link.rank + 1, link.rank + min(link.size, _ASKED_FOR_PARTS + 1))
+        self._neighbours = [rank % link.size for rank in following]
+        self._unfed: dict[int, None] = {}
+        self._had_parts = False
+
+    def on_unfed(self, peer: int, _: Unfed) -> None:
+        if self._feeds.spare > 0:
+            self._unfed[peer] = None
+
+    def step(self) -> None:
+        feeds = self._feeds
+        if self._had_parts and not feeds.parts:
+            self._link.send_to(self._neighbours, Unfed())
+        self._had_parts = bool(feeds.parts)
+        while self._unfed:
+            peer, _ = self._unfed.popitem()
+            for _ in range(min(feeds.parts // (len(self._unfed) + 2), feeds.spare)):
+                pass_on(self._outbox, peer, list(feeds.give()))
 
 
 class Stealing:
@@ -30,6 +65,13 @@ class Stealing:
 
     def on_gift(self, row: Row) -> None:
         self._feeders.add(row[1])
+
+    def give_all(self, peer: int) -> None:
+        """Those who fed this rank are not told, so they feed it no more."""
+        self._runner.recall()
+        for backlog in self._backlogs:
+            for some in backlog.drain():
+                pass_on(self._outbox, peer, some)
 
     def step(self, now_s: float) -> None:
         """Call it with the outbox flushed, so that every task is in a backlog."""
@@ -51,6 +93,5 @@ class Stealing:
         while share:
             some = backlog.take(share)
             share -= len(some) // CELLS
-            for code, key, argument in each(some):
-                self._outbox.put(peer, code, key, argument, weight_bytes(argument))
+            pass_on(self._outbox, peer, some)
         self._outbox.put(peer, rows.GAVE, self._link.rank, None, 0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from smpdc_mpi.core.records import Generation, Shape
@@ -17,9 +18,10 @@ if TYPE_CHECKING:
 
 
 class Slot:
-    __slots__ = ("dirty", "flows", "generation", "mail", "marks")
+    __slots__ = ("cls", "dirty", "flows", "generation", "mail", "marks")
 
-    def __init__(self) -> None:
+    def __init__(self, cls: int) -> None:
+        self.cls = cls
         self.flows: dict[Address, Any] = {}
         self.dirty: dict[Address, Any] = {}
         """What the next seal writes. A closed flow is None."""
@@ -36,10 +38,10 @@ class Table:
         self.shape = shape
         self.layout = Layout(spec, shape.fields)
         self.slot_of = spec.senders.slot_of
-        self.slots: defaultdict[int, Slot] = defaultdict(Slot)
+        self.slots: defaultdict[int, Slot] = defaultdict(partial(Slot, cls))
         self.hot: dict[Address, Any] = {}
         """Flows that are dirty already and have no mailbox: their messages need no second look."""
-        self.births = 0
+        self.births = self.closures = 0
         """Since the last seal."""
 
     def __len__(self) -> int:
@@ -63,6 +65,7 @@ class Table:
         flow = slot.flows.pop(address)
         self.hot.pop(address, None)
         slot.dirty[address] = None
+        self.closures += 1
         slot.generation = Generation(slot.generation + 1)
         if flow._chance is not None:
             slot.marks[address] = flow._chance[LIFE] + 1

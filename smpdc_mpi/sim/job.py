@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from smpdc_mpi.runtime.arguments import bind
 from smpdc_mpi.runtime.ending import Ended
-from smpdc_mpi.runtime.engine import Setting
 from smpdc_mpi.runtime.options import Options
 from smpdc_mpi.runtime.ports import Ports
 from smpdc_mpi.runtime.program import prepared
 from smpdc_mpi.runtime.rank import Rank
+from smpdc_mpi.runtime.setting import Setting
 from smpdc_mpi.sim.cluster import Cluster
 from smpdc_mpi.sim.network import Fabric, SimNetwork
 from smpdc_mpi.sim.scheduler import Thread

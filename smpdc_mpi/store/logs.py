@@ -14,6 +14,7 @@ from smpdc_mpi.store.shelf import Shelf
 type Frame = tuple[Stamp, bytes]
 
 RESULTS = "results"
+RECORD = "record"
 _BLOCK_BYTES = 1 << 20
 
 

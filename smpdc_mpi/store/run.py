@@ -19,8 +19,10 @@ from smpdc_mpi.flows.spec import BUILT_IN
 from smpdc_mpi.flows.state import HEAD, Layout, cells_of, default_of
 from smpdc_mpi.flows.values import Reading
 from smpdc_mpi.store import logs, signs
+from smpdc_mpi.store.contract import Contract, contract_of
 from smpdc_mpi.store.damage import Missing, damaged
 from smpdc_mpi.store.disk import Disk
+from smpdc_mpi.store.events import Event, trace_of
 from smpdc_mpi.store.ledger import Ledger
 from smpdc_mpi.store.shelf import Shelf
 from smpdc_mpi.store.snapshot import Snapshot
@@ -49,6 +51,22 @@ def no_run(disk: Disk) -> Exception:
     return Refused(f"{disk.label} holds no run. Give the directory that `run` named as it began.")
 
 
+def pinned_head(disk: Disk) -> tuple[Snapshot, Origin]:
+    ledger = Ledger(disk)
+
+    def pinned(head: Commit) -> tuple[Snapshot, Origin]:
+        snapshot = Snapshot(disk, head, Shelf(disk, PINNED_PACKS))
+        snapshot.shelf.pin()
+        return snapshot, ledger.origin(head.owner or head.refence)
+
+    opened = ledger.at_head(pinned)
+    if opened is None:
+        raise no_run(disk)
+    with suppress(OSError):  # Its writer may not have got that far, and nothing leaves early.
+        disk.sync("ledger")
+    return opened
+
+
 class Run:
     """What one commit holds. It stays the same while the job goes on; open it again for more."""
 
@@ -58,19 +76,7 @@ class Run:
         self._open()
 
     def _open(self) -> None:
-        ledger = Ledger(self._disk)
-
-        def pinned(head: Commit) -> tuple[Snapshot, Origin]:
-            snapshot = Snapshot(self._disk, head, Shelf(self._disk, PINNED_PACKS))
-            snapshot.shelf.pin()
-            return snapshot, ledger.origin(head.owner or head.refence)
-
-        opened = ledger.at_head(pinned)
-        if opened is None:
-            raise no_run(self._disk)
-        self._snapshot, self._origin = opened
-        with suppress(OSError):  # Its writer may not have got that far, and nothing leaves early.
-            self._disk.sync("ledger")
+        self._snapshot, self._origin = pinned_head(self._disk)
 
     def _catch_up(self, loss: Missing) -> None:
         """A pack could not be kept open, as on NFS. Go on to the newest commit, if there is one."""
@@ -94,16 +100,29 @@ class Run:
     def states(self, cls: str) -> Mapping[Any, dict[str, Any]]: ...
     def states(self, cls: type[Flow] | str) -> Mapping[Any, Any]:
         """A class's flows by key. Given its name, they are plain dicts and need no program."""
-        name = cls if isinstance(cls, str) else cls._spec.name
-        shapes = self._origin.schema.classes
-        number = next((i for i, shape in enumerate(shapes) if shape.name == name), None)
-        if number is None:
-            known = ", ".join(each.name for each in shapes if not each.name.startswith(BUILT_IN))
-            raise KeyError(f"{self._disk.label} has no flow class {name}. It has: {known}.")
-        shape = shapes[number]
+        number, shape = self._class(cls)
         if isinstance(cls, str):
             return _States(self, number, _as_dict(shape), None if shape.placed else slot_of)
         return _States(self, number, _as_flow(cls, shape, self._reading), cls._spec.senders.slot_of)
+
+    def _class(self, cls: type[Flow] | str) -> tuple[int, Shape]:
+        name = cls if isinstance(cls, str) else cls._spec.name
+        shapes = self._origin.schema.classes
+        for number, shape in enumerate(shapes):
+            if shape.name == name:
+                return number, shape
+        known = ", ".join(each.name for each in shapes if not each.name.startswith(BUILT_IN))
+        raise KeyError(f"{self._disk.label} has no flow class {name}. It has: {known}.")
+
+    def contract(self, cls: type[Flow] | str, key: Any = None) -> Contract:
+        """A flow's identity, state, rights, lease and CPUs."""
+        address = address_of(plain_key(key))
+        slot = None if isinstance(cls, str) else cls._spec.senders.slot_of(address)
+        return contract_of(self._snapshot, self._origin, self._class(cls)[0], address, slot)
+
+    def trace(self) -> list[Event]:
+        """What happened, oldest first, as far as it was committed and is still kept."""
+        return trace_of(self._snapshot, self._origin.first_incarnation)
 
     def results(self) -> Iterator[Any]:
         """What was emitted. One sender's results keep their order."""

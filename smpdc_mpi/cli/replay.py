@@ -1,0 +1,38 @@
+"""`smpdc replay`."""
+
+import os
+from pathlib import Path
+
+import click
+
+from smpdc_mpi.cli import options
+from smpdc_mpi.flows.errors import Halt
+from smpdc_mpi.host.disk import RealDisk
+from smpdc_mpi.runtime import replay as replaying
+from smpdc_mpi.runtime.accounts import counted
+from smpdc_mpi.runtime.loading import load
+from smpdc_mpi.store.ledger import Ledger
+from smpdc_mpi.store.run import pinned_head
+
+
+@click.command()
+@options.directory
+@click.option("--program", help="The run's program, if it has moved.  [default: where it was]")
+def replay(directory: Path, program: str | None) -> None:
+    """Replay a run made with --record, and compare the states.
+
+    It imports and runs the program's handlers. Exits 1 if a flow differs, and 2 if the record has a
+    hole.
+    """
+    disk = RealDisk(directory)
+    snapshot, origin = pinned_head(disk)
+    replaying.check_record(snapshot, origin)
+    manner = Ledger(disk).read(snapshot.commit.owner or snapshot.commit.refence).manner
+    assert manner is not None
+    found = replaying.replay(snapshot, origin, load(program or os.fsdecode(manner.program)))
+    if found.difference:
+        raise Halt(found.difference)
+    click.echo(
+        f"The replay of {counted(found.messages, 'message')} matches all "
+        f"{counted(found.flows, 'flow')} at commit {snapshot.commit.number}."
+    )

@@ -1,0 +1,154 @@
+"""Placement policies: from what was measured to proposed moves. The runtime checks them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from smpdc_mpi.core.machine import Seat
+
+# An imbalance is expected to last a few times as long again as it has.
+_HORIZON = 4
+_LEAST_GAIN = 0.1
+_COPIED_BYTES_PER_S = 200e6
+_STEALING_PATIENCE_S = 0.05
+
+
+@dataclass(frozen=True)
+class RankLoad:
+    rank: int
+    seat: Seat
+    busy: float
+    """The share of the time in which it ran handlers, sources or tasks."""
+    crowded: float
+    """The share of the time in which it ran one message while another waited."""
+
+
+@dataclass(frozen=True)
+class SlotLoad:
+    """Flows move by the slot. A small integer key has one to itself."""
+
+    cls: str
+    slot: int
+    rank: int
+    busy: float
+    flows: int
+    size_bytes: int
+    allowed: tuple[int, ...]
+    """The ranks that may have it."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a policy is given."""
+
+    ranks: Sequence[RankLoad]
+    slots: Sequence[SlotLoad]
+    """The busy ones, and all that hold flows on a rank that has few."""
+    uneven_s: float
+    """For how long one rank has been crowded while another had time to spare."""
+    move_cost_s: float
+    """The measured pause of a move, whatever it carries."""
+    threshold_s: float
+    """What a move must gain beyond its cost. It rises after each move, and then sinks again."""
+
+
+type Proposal = Mapping[SlotLoad, int]
+type Policy = Callable[[Survey], Proposal]
+
+
+def is_uneven(ranks: Sequence[RankLoad], usable: Sequence[int]) -> bool:
+    loads = _core_loads(ranks)
+    crowded = any(rank.busy > 0.85 and rank.crowded > 0.4 for rank in ranks)
+    return crowded and any(loads[_core(ranks[rank])] < 0.7 for rank in usable)
+
+
+def _core(rank: RankLoad) -> object:
+    seat = rank.seat
+    return (seat.host, seat.core) if seat.bound and seat.core is not None else rank.rank
+
+
+def _core_loads(ranks: Sequence[RankLoad]) -> dict[object, float]:
+    loads = dict.fromkeys(map(_core, ranks), 0.0)
+    for rank in ranks:
+        loads[_core(rank)] += rank.busy
+    return loads
+
+
+def distance(one: Seat, other: Seat) -> float:
+    """As a share of a core: what being that far from its warm data is taken to cost a flow."""
+    if one.host != other.host:
+        return 0.15
+    return 0.06 if one.numa != other.numa else 0.03 if one.l3 != other.l3 else 0.0
+
+
+def _level(survey: Survey, far: Callable[[Seat, Seat], float]) -> tuple[Proposal, float]:
+    """Heaviest slot first, to where load plus distance is least. Also the best gain of a core."""
+    ranks, before = survey.ranks, _core_loads(survey.ranks)
+    loads, proposal = dict(before), {}
+    for slot in sorted(survey.slots, key=lambda slot: -slot.busy):
+        home = ranks[slot.rank]
+        if slot.busy and slot.allowed and home.crowded > 0.4:
+            cost, to = min(
+                (loads[_core(ranks[rank])] + far(home.seat, ranks[rank].seat), rank)
+                for rank in slot.allowed
+            )
+            if slot.busy < 0.8 * (loads[_core(home)] - cost):
+                proposal[slot] = to
+                loads[_core(home)] -= slot.busy
+                loads[_core(ranks[to])] += slot.busy
+    gains = (
+        before[_core(ranks[slot.rank])] - max(loads[_core(ranks[r])] for r in (slot.rank, to))
+        for slot, to in proposal.items()
+    )
+    return proposal, max(gains, default=0.0)
+
+
+def topology(survey: Survey) -> Proposal:
+    """Move only if the expected gain beats the cost of the move plus the threshold."""
+    if not survey.uneven_s:
+        return {}
+    proposal, gain = _level(survey, distance)
+    copying_s = sum(slot.size_bytes for slot in proposal) / _COPIED_BYTES_PER_S
+    gain_s = gain * _HORIZON * survey.uneven_s
+    worth_it = gain >= _LEAST_GAIN and gain_s > survey.move_cost_s + copying_s + survey.threshold_s
+    return proposal if worth_it else {}
+
+
+def stealing(survey: Survey) -> Proposal:
+    """A rank with time to spare takes load from a crowded one at once, whatever that costs."""
+    return _level(survey, lambda *_: 0.0)[0] if survey.uneven_s > _STEALING_PATIENCE_S else {}
+
+
+def one_to_one(survey: Survey) -> Proposal:
+    """Each slot that holds flows gets a rank to itself while there are any, and then stays."""
+    occupied = [slot for slot in survey.slots if slot.flows]
+    taken = {slot.rank for slot in occupied}
+    staying, proposal = set[int](), {}
+    for slot in occupied:
+        free = [rank for rank in slot.allowed if rank not in taken]
+        if slot.rank in staying and free:
+            proposal[slot] = free[0]
+            taken.add(free[0])
+        staying.add(slot.rank)
+    return proposal
+
+
+def stay(survey: Survey) -> Proposal:
+    return {}
+
+
+POLICIES: dict[str, Policy] = {
+    "topology": topology,
+    "stealing": stealing,
+    "pinned": stay,
+    "pinned-1to1": one_to_one,
+    "unpinned": stay,
+}
+
+
+def suits(seat: Seat, cpus: Sequence[int] | None) -> bool:
+    """Whether a rank is sure to run on one of these CPUs, or on its core."""
+    if cpus is None:
+        return True
+    if seat.bound:
+        return not set(cpus).isdisjoint(seat.desired)
+    return bool(seat.eligible) and set(cpus).issuperset(seat.eligible or ())

@@ -1,0 +1,83 @@
+"""Measuring a rank's load, by sampling: the flow that ran last is charged for the time since."""
+
+from collections import Counter
+
+from smpdc_mpi.core.messages import Load
+from smpdc_mpi.flows.context import here
+from smpdc_mpi.flows.keys import address_of
+from smpdc_mpi.runtime.archive import Archive
+from smpdc_mpi.runtime.failures import printable
+from smpdc_mpi.runtime.trace import Trace
+
+_SAMPLE_S = 0.0005
+_STARVING_S = 1.0
+_REPORTED_SLOTS = 256
+_FEW_FLOWS = 64
+# The trace's load samples get longer as a job ages, so their number grows only slowly.
+_SAMPLES_TO_AN_AGE = 200
+
+
+class Meter:
+    def __init__(self, archives: dict[int, Archive], trace: Trace, now_s: float) -> None:
+        self.unsampled_s = 0.0
+        self._archives = {cls: a for cls, a in archives.items() if not a.table.spec.built_in}
+        self._tables = {
+            archive.table.spec.cls: archive.table for archive in self._archives.values()
+        }
+        self._trace = trace
+        self._began_s = self._reported_s = self._traced_s = self._looked_s = now_s
+        self._busy_s = self._crowded_s = self._tasks_s = 0.0
+        self._traced_busy_s = self._traced_tasks_s = 0.0
+        self._slots = Counter[tuple[int, int]]()
+
+    def sample(self, waiting: int) -> None:
+        spent_s = self.unsampled_s
+        if spent_s < _SAMPLE_S:
+            return
+        flow, here.actor, self.unsampled_s = here.actor, None, 0.0
+        self._busy_s += spent_s
+        self._crowded_s += spent_s * (waiting > 1)
+        if table := self._tables.get(type(flow)):
+            address = address_of(flow.key)
+            self._slots[table.cls, table.slot_of(address)] += spent_s  # type: ignore[assignment]
+            if spent_s > _STARVING_S and waiting > 1:
+                by = printable(table.spec.label(address))
+                self._trace.pulse("starvation", by=by, took_s=spent_s, waiting=waiting)
+
+    def look_at_tasks(self, now_s: float, running: bool) -> None:
+        self._tasks_s += (now_s - self._looked_s) * running
+        self._looked_s = now_s
+
+    def report(self, now_s: float, flows: int) -> Load:
+        slots = dict(self._slots.most_common(_REPORTED_SLOTS))
+        if flows <= _FEW_FLOWS:
+            for cls, archive in self._archives.items():
+                for number in (n for n, slot in archive.table.slots.items() if slot.flows):
+                    slots.setdefault((cls, number), 0)
+        window_s = now_s - self._reported_s
+        load = Load(
+            window_s,
+            min(self._busy_s + self._tasks_s, window_s),
+            self._crowded_s,
+            [
+                (cls, n, busy_s, *self._archives[cls].extent(n))
+                for (cls, n), busy_s in slots.items()
+            ],
+        )
+        self._traced_busy_s += self._busy_s
+        self._traced_tasks_s += self._tasks_s
+        self._reported_s, self._busy_s, self._crowded_s, self._tasks_s = now_s, 0.0, 0.0, 0.0
+        self._slots.clear()
+        if now_s - self._traced_s >= (now_s - self._began_s) / _SAMPLES_TO_AN_AGE:
+            self._trace_load(now_s)
+        return load
+
+    def _trace_load(self, now_s: float) -> None:
+        took_s = now_s - self._traced_s
+        if took_s and (self._traced_busy_s or self._traced_tasks_s):
+            flows, tasks = (
+                min(round(100 * each_s / took_s), 100)
+                for each_s in (self._traced_busy_s, self._traced_tasks_s)
+            )
+            self._trace.pulse("load", took_s=took_s, flows=flows, tasks=tasks)
+        self._traced_s, self._traced_busy_s, self._traced_tasks_s = now_s, 0.0, 0.0
