@@ -70,6 +70,6 @@ def simulate(
 
     `args` go to `start`. One seed gives one history. Raises if the run fails.
     """
-    from smpdc_mpi.sim.simulation import simulate
+    from smpdc_mpi.sim.programs import simulate
 
     return simulate(program, args, ranks, seed, faults)

@@ -8,13 +8,15 @@ from typing import NoReturn
 
 from smpdc_mpi.core import messages
 from smpdc_mpi.core.leases import Leases, from_mask
-from smpdc_mpi.core.records import Commit
+from smpdc_mpi.core.records import Commit, Pending
 from smpdc_mpi.flows import rows
 from smpdc_mpi.flows.errors import Damaged
 from smpdc_mpi.flows.rows import Row, each
 from smpdc_mpi.sim.volume import Volume
 from smpdc_mpi.store.ledger import Ledger
 from smpdc_mpi.store.snapshot import Snapshot
+
+_NOTHING = Pending([], {})
 
 
 class Violation(BaseException):
@@ -49,10 +51,10 @@ class Checkers:
             return
         try:
             commit = Ledger(self._volume).read(int(name[7:19]))
+            self._check_history(commit)
             snapshot = Snapshot(self._volume, commit)
         except Damaged as damage:
             _violated("nothing named is missing", str(damage))
-        self._check_history(commit)
         packs = (*snapshot.packs.values(), *(stored.pack for stored in commit.manifests))
         named = {pack.name for pack in packs}
         for each_name in sorted(named):
@@ -63,6 +65,7 @@ class Checkers:
         if not commit.is_refence:
             self._check_writers(commit, snapshot)
             self._check_cut(commit, snapshot)
+            self._note_effects(commit, snapshot)
         self.history.append(commit)
         self._named.append(named)
 
@@ -86,26 +89,45 @@ class Checkers:
                     _violated("one writer", f"rank {seal.rank} wrote a slot without its lease")
 
     def _check_cut(self, commit: Commit, snapshot: Snapshot) -> None:
-        waiting = 0
+        """Every batch is with its receiver or still with its sender, and was sent in this cut."""
+        seals = snapshot.seals
+        for sender in seals:
+            held = snapshot.shelf.decode(sender.pending, Pending) if sender.pending else _NOTHING
+            waits = bool(held.waiting)
+            for receiver in seals:
+                sent, taken = sender.sent.get(receiver.rank, 0), receiver.taken.get(sender.rank, 0)
+                if sent != taken:
+                    waits, kept = True, len(held.unacknowledged.get(receiver.rank, ()))
+                    if not 0 < sent - taken <= kept:
+                        _violated(
+                            "exactly once",
+                            f"in commit {commit.number}, rank {sender.rank} has sent {sent} "
+                            f"batches and keeps {kept}, and rank {receiver.rank} has {taken}",
+                        )
+            if waits and commit.state == "finished":
+                _violated("exactly once", f"commit {commit.number} is finished with rows waiting")
+
+    def _note_effects(self, commit: Commit, snapshot: Snapshot) -> None:
         for seal in snapshot.seals:
-            try:
-                for some in snapshot.lane(seal.rank):
-                    waiting += len(some)
-                    for code, key, _ in each(some) if rows.EFFECT in some[:: rows.CELLS] else ():
-                        if code == rows.EFFECT:
-                            self._recorded_effects.setdefault(key, commit.number)
-            except AssertionError as error:
-                _violated("consistent cut", f"commit {commit.number}: {error}")
-        if commit.state == "finished" and waiting:
-            _violated("consistent cut", f"commit {commit.number} is finished with rows waiting")
+            for some in snapshot.lane(seal.rank) if seal.stock.effects else ():
+                for code, key, _ in each(some) if rows.EFFECT in some[:: rows.CELLS] else ():
+                    if code == rows.EFFECT:
+                        self._recorded_effects.setdefault((self.run_of(commit), key), commit.number)
+
+    def run_of(self, commit: Commit) -> str:
+        """The run that a commit's job works on."""
+        origin = commit.origin or self.history[commit.refence - 1].origin
+        assert origin is not None
+        return origin.run
 
     def _on_unlink(self, name: str) -> None:
         if not self.history:
             return
-        durable = self._newest_durable()
-        if any(name in named for named in self._named[max(durable - 1, 0) :]):
-            _violated("nothing named is missing", f"{name} was deleted while the head names it")
-        if name.startswith("ledger/") and name.endswith(".json"):
+        if name.startswith("objects/"):
+            durable = self._newest_durable()
+            if any(name in named for named in self._named[max(durable - 1, 0) :]):
+                _violated("nothing named is missing", f"{name} was deleted while the head names it")
+        elif name.startswith("ledger/") and name.endswith(".json"):
             commit = self.history[int(name[7:19]) - 1]
             if commit.is_refence or commit.number >= self.history[-1].floor:
                 _violated("nothing named is missing", f"{name} was deleted")
@@ -122,15 +144,15 @@ class Checkers:
                 _violated("nothing early", f"{what} before commit {number} was durable")
             self._relied_on = number
 
-    def overhear(self, frame: bytes) -> None:
-        message = messages.decode(frame)
+    def overhear(self, message: messages.Message) -> None:
         self.messages[type(message).__name__] += 1
         if type(message) is messages.Committed:
             self._rely_on(message.commit.number, "a rank was told")
 
-    def task_starts(self, row: Row) -> None:
+    def task_starts(self, row: Row, refence: Commit) -> None:
         if row[0] == rows.EFFECT:
-            number = self._recorded_effects.get(row[1], len(self.history) + 1)
+            effect = self.run_of(refence), row[1]
+            number = self._recorded_effects.get(effect, len(self.history) + 1)
             self._rely_on(number, "an effect started")
 
     def power_was_cut(self) -> None:

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from smpdc_mpi.core import messages
 from smpdc_mpi.runtime.loading import Loaded
 from smpdc_mpi.sim.checkers import Checkers
 from smpdc_mpi.sim.disk import SimDisk
 from smpdc_mpi.sim.interpreter import Interpreters
-from smpdc_mpi.sim.scheduler import Scheduler, SimClock
+from smpdc_mpi.sim.moments import Moments
+from smpdc_mpi.sim.scheduler import Scheduler, SimClock, Thread
 from smpdc_mpi.sim.volume import Volume
 from smpdc_mpi.sim.weather import Weather
 
@@ -17,6 +19,7 @@ class Cluster:
         self.arguments = arguments
         self.scheduler = Scheduler(seed)
         self.clock = SimClock(self.scheduler)
+        self.moments = Moments(self.scheduler)
         self.volume = Volume()
         self.weather = Weather()
         self.checkers = Checkers(self.volume)
@@ -25,8 +28,13 @@ class Cluster:
         """Those in which a rank did some of the program's work."""
         self.log: list[str] = []
 
-    def disk(self) -> SimDisk:
-        return SimDisk(self.scheduler, self.volume, self.weather)
+    def disk(self, rank_thread: Thread | None = None) -> SimDisk:
+        return SimDisk(self.scheduler, self.volume, self.weather, self.moments, rank_thread)
+
+    def overhear(self, frame: bytes) -> None:
+        message = messages.decode(frame)
+        self.checkers.overhear(message)
+        self.moments.reach(type(message).__name__)
 
     def note(self, line: str) -> None:
         self.log.append(f"{self.scheduler.now_s:9.4f}  {line}")

@@ -5,17 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from smpdc_mpi.core.master import Groups
 from smpdc_mpi.flows.keys import SLOTS
 from smpdc_mpi.runtime.options import Options, Tuning
 from smpdc_mpi.runtime.rank import Rank
 from smpdc_mpi.sim.job import Job
-from smpdc_mpi.sim.scheduler import Scheduler
+from smpdc_mpi.sim.scheduler import Scheduler, Thread
 from smpdc_mpi.sim.weather import Weather
 
 if TYPE_CHECKING:
     from smpdc_mpi.sim.simulation import Simulation
 
 type Fault = Callable[[Simulation, Job], None]
+
+# Long enough, as a rule, for another job to start, commit and trim the ledger.
+_STALL_S = 0.1
 
 
 def draw_weather(scheduler: Scheduler, weather: Weather) -> None:
@@ -29,6 +33,7 @@ def draw_weather(scheduler: Scheduler, weather: Weather) -> None:
     weather.delays = choice([0, 0.02, 0.1])
     weather.lying_links = choice([0, 0.3])
     weather.caches_misses = True
+    weather.stale_handles = choice([False, True])
 
 
 def draw_options(scheduler: Scheduler, workers_per_master: int | None) -> Options:
@@ -39,7 +44,7 @@ def draw_options(scheduler: Scheduler, workers_per_master: int | None) -> Option
         lease_ttl_s=choice([0.4, 120.0, 120.0]),
         memory_bytes=choice([1 << 11, 1 << 14, 512 << 20]),
         tuning=Tuning(
-            slice_rows=choice([1, 4, 32]),
+            slice_rows=choice([2, 8, 32]),
             window_batches=choice([1, 2, 32]),
             pressed_rows=choice([8, 1 << 16]),
             pressed_tasks=choice([4, 1 << 12]),
@@ -65,8 +70,8 @@ def cut_power(simulation: Simulation, job: Job) -> None:
     cluster = simulation.cluster
     for each in list(simulation.jobs):
         simulation.remove(each)
-    for thread in simulation.bystanders:
-        thread.kill()
+    while simulation.bystanders:
+        simulation.bystanders.pop().kill()
     cluster.volume.cut_power(cluster.scheduler.random)
     cluster.checkers.power_was_cut()
 
@@ -83,20 +88,49 @@ def start_two_at_once(simulation: Simulation, job: Job) -> None:
 
 
 def freeze_and_replace(simulation: Simulation, job: Job) -> None:
-    scheduler = simulation.cluster.scheduler
-    until_s = scheduler.now_s + scheduler.about(0.2)
-    for process in job.processes:
-        for thread in process.threads:
-            thread.frozen_until_s = until_s
+    duration_s = simulation.cluster.scheduler.about(_STALL_S)
+    for thread in job.threads:
+        thread.freeze(duration_s)
     simulation.start()
 
 
 def stall(simulation: Simulation, job: Job) -> None:
-    """A rank, its writer or its task. Of the first rank, that may be a master or the starter."""
+    """The thread for which the fault lay in wait, or else any rank, writer or task."""
     scheduler = simulation.cluster.scheduler
-    process = scheduler.random.choice([job.processes[0], scheduler.random.choice(job.processes)])
-    thread = scheduler.random.choice(process.threads)
-    thread.frozen_until_s = scheduler.now_s + scheduler.about(0.2)
+    thread = simulation.ambushed or scheduler.random.choice(job.threads)
+    thread.freeze(scheduler.about(_STALL_S))
+
+
+def stall_a_master(simulation: Simulation, job: Job) -> None:
+    scheduler, ranks = simulation.cluster.scheduler, len(job.processes)
+    masters = Groups(ranks, Groups.needed(ranks, job.options.workers_per_master)).masters
+    process = job.processes[scheduler.random.choice(masters)]
+    (process.disk.writer or process.thread).freeze(scheduler.about(_STALL_S))
+
+
+def stall_a_starter(simulation: Simulation, job: Job) -> None:
+    """A new job stalls in the middle of its refence, while the old one commits on."""
+    cluster, starter = simulation.cluster, simulation.start().processes[0].thread
+    moment = cluster.scheduler.random.choice(["write ledger", "link ledger", "sync ledger"])
+
+    def catch(thread: Thread) -> None:
+        if thread is starter:
+            thread.freeze(cluster.scheduler.about(_STALL_S))
+        elif not starter.over:
+            cluster.moments.at(moment, catch)
+
+    cluster.moments.at(moment, catch)
+
+
+def delay_a_channel(simulation: Simulation, job: Job) -> None:
+    scheduler, ranks = simulation.cluster.scheduler, len(job.processes)
+    source, rank = scheduler.random.choices(range(ranks), k=2)
+    job.fabric.block(source, rank, scheduler.about(_STALL_S / 2))
+
+
+def stall_the_disk(simulation: Simulation, job: Job) -> None:
+    scheduler = simulation.cluster.scheduler
+    simulation.cluster.weather.stalled_until_s = scheduler.now_s + scheduler.about(_STALL_S / 2)
 
 
 def fill_the_disk(simulation: Simulation, job: Job) -> None:
@@ -115,17 +149,20 @@ def move(simulation: Simulation, job: Job) -> None:
     def propose(rank: Rank) -> None:
         if rank.incarnation and rank.incarnation.conductor:
             ranks, classes = len(job.processes), list(rank.incarnation.engine.archives)
-            slots = [*range(16), *chance.sample(range(16, SLOTS), chance.choice([0, 0, 300]))]
-            rank.incarnation.conductor.move(
-                [
-                    (cls, slot, chance.randrange(ranks))
-                    for cls in classes
-                    for slot in slots
-                    if chance.random() < 0.5
-                ]
-            )
+            slots = [*range(8), *chance.sample(range(8, SLOTS), chance.choice([0, 0, 0, 100]))]
+            moves = [
+                (cls, slot, chance.randrange(ranks))
+                for cls in classes
+                for slot in slots
+                if chance.random() < 0.5
+            ]
+            simulation.happened["moves begun"] += rank.incarnation.conductor.move(moves)
 
-    job.processes[0].errands.append(propose)
+    first = job.processes[0]
+    if first.rank and first.rank.has_refenced:
+        first.errands.append(propose)
+    else:
+        simulation.cluster.moments.at("Batch", lambda _: first.errands.append(propose))
 
 
 FAULTS: list[Fault] = [
@@ -136,8 +173,13 @@ FAULTS: list[Fault] = [
     start_two_at_once,
     freeze_and_replace,
     stall,
+    stall_a_master,
+    stall_a_starter,
+    delay_a_channel,
+    stall_the_disk,
     fill_the_disk,
     ask_to_stop,
+    move,
     move,
     move,
 ]

@@ -13,7 +13,7 @@ class Interpreters:
     """The one that ran last is swapped in, until `restore`."""
 
     def __init__(self, loaded: Loaded) -> None:
-        self._copy = copies(loaded)
+        self.copy = copies(loaded)
         self._outside = Interpreter(self, loaded, here.scene)
         self._originals: dict[str, Any] = {}
         self.active = self._outside
@@ -21,7 +21,7 @@ class Interpreters:
     def new(self) -> "Interpreter":
         before, here.scene = here.scene, Scene()
         try:
-            fresh = Interpreter(self, self._copy(), here.scene)
+            fresh = Interpreter(self, self.copy(), here.scene)
         finally:
             here.scene = before
         for name in fresh.loaded.modules:
@@ -29,7 +29,7 @@ class Interpreters:
         return fresh
 
     def restore(self) -> None:
-        for cls in flow.defined:
+        for cls in list(flow.defined):
             cls._spec.senders.unbind()
         self._outside.enter()
         for name, module in self._originals.items():

@@ -5,19 +5,20 @@ from collections import deque
 from collections.abc import Callable
 
 from smpdc_mpi.runtime.arguments import bind
+from smpdc_mpi.runtime.conductor import Phase
 from smpdc_mpi.runtime.ending import Ended
+from smpdc_mpi.runtime.engine import Setting
 from smpdc_mpi.runtime.options import Options
 from smpdc_mpi.runtime.ports import Ports
 from smpdc_mpi.runtime.program import prepared
 from smpdc_mpi.runtime.rank import Rank
-from smpdc_mpi.runtime.setting import Setting
 from smpdc_mpi.sim.cluster import Cluster
 from smpdc_mpi.sim.network import Fabric, SimNetwork
 from smpdc_mpi.sim.scheduler import Thread
 from smpdc_mpi.sim.tasks import SimTasks
 from smpdc_mpi.store import signs
 
-_SHORTEST_NAP_S = 0.0005
+_SHORTEST_NAP_S = 0.001
 _LONGEST_NAP_S = 0.05
 
 
@@ -32,7 +33,7 @@ class Process:
         self._options = options
         self._interpreter = cluster.interpreters.new()
         self.thread = Thread(cluster.scheduler, self._run, self._interpreter.enter)
-        self.disk = cluster.disk()
+        self.disk = cluster.disk(self.thread)
         self.tasks = SimTasks(cluster, self.disk, self.thread.wake)
         network.on_arrival = self.disk.on_done = self.thread.wake
 
@@ -60,7 +61,7 @@ class Process:
 
     def _step_until_ended(self, rank: Rank) -> None:
         cluster, scheduler = self._cluster, self._cluster.scheduler
-        worked_s = 0.0
+        worked_s = scheduler.now_s
         while not rank.ended:
             while self.errands:
                 self.errands.popleft()(rank)
@@ -71,7 +72,8 @@ class Process:
             elif rank.eager or self._network.arrived:
                 self.thread.sleep(scheduler.about(cluster.weather.network_s))
             else:
-                nap_s = min(max(scheduler.now_s - worked_s, _SHORTEST_NAP_S), _LONGEST_NAP_S)
+                idle_s = scheduler.now_s - worked_s
+                nap_s = min(max(2 * idle_s, _SHORTEST_NAP_S), _LONGEST_NAP_S)
                 self.thread.sleep(nap_s, lightly=True)
 
 
@@ -79,8 +81,29 @@ class Job:
     def __init__(self, cluster: Cluster, ranks: int, options: Options) -> None:
         self.id = cluster.clock.nonce()
         self.ended: Ended | None = None
-        fabric = Fabric(cluster.scheduler, cluster.weather, ranks, cluster.checkers.overhear)
+        self.options = options
+        self.fabric = fabric = Fabric(cluster.scheduler, cluster.weather, ranks, cluster.overhear)
         self.processes = [Process(self, cluster, network, options) for network in fabric.ends]
+
+    @property
+    def threads(self) -> list[Thread]:
+        return [thread for process in self.processes for thread in process.threads]
+
+    @property
+    def next_timer_s(self) -> float | None:
+        """When it is due, if the job has nothing else to wait for."""
+        ranks = [process.rank for process in self.processes]
+        live = [rank.incarnation for rank in ranks if rank and rank.incarnation]
+        if len(live) < len(ranks) or not any(each.engine.timers.heap for each in live):
+            return None
+        engines, conductor = [each.engine for each in live], live[0].conductor
+        if (
+            not (conductor and conductor.phase is Phase.RUNNING)
+            or any(each.busy or each.exchange.channels.unacknowledged for each in engines)
+            or (engines[0].registrations.count and not any(each.failed for each in engines))
+        ):
+            return None
+        return min(engine.timers.heap[0][0] for engine in engines if engine.timers.heap)
 
     @property
     def over(self) -> bool:
@@ -88,6 +111,5 @@ class Job:
         return bool(ended and (not ended.orderly or all(p.thread.over for p in self.processes)))
 
     def kill(self) -> None:
-        for process in self.processes:
-            for thread in process.threads:
-                thread.kill()
+        for thread in self.threads:
+            thread.kill()

@@ -20,6 +20,11 @@ class Fabric:
         self._clear_at_s = dict[tuple[int, int], float]()
         self._on_the_way: dict[tuple[int, int], deque[_Arrival]] = {}
 
+    def block(self, source: int, rank: int, duration_s: float) -> None:
+        """Hold back what one rank sends to another from now on."""
+        until_s = self._scheduler.now_s + duration_s
+        self._clear_at_s[source, rank] = max(until_s, self._clear_at_s.get((source, rank), 0.0))
+
     def carry(self, source: int, rank: int, frame: bytes, payload: bytes | None) -> None:
         scheduler, weather, pair = self._scheduler, self._weather, (source, rank)
         self._overhear(frame)

@@ -3,7 +3,9 @@
 import heapq
 import random
 from collections.abc import Callable
+from functools import partial
 from itertools import count
+from math import log
 
 from greenlet import GreenletExit, getcurrent, greenlet
 
@@ -17,18 +19,24 @@ class Scheduler:
         self.wall_ahead_s = _WALL_START_S
         self.main = getcurrent()
         self.current: Thread
-        self._events: list[tuple[float, int, Callable[[], None]]] = []
+        self._events: list[tuple[float, int, Callable[[], object]]] = []
         self._order = count()
 
-    def after(self, delay_s: float, event: Callable[[], None]) -> None:
+    def after(self, delay_s: float, event: Callable[[], object]) -> None:
         heapq.heappush(self._events, (self.now_s + delay_s, next(self._order), event))
 
     def advance(self) -> None:
         self.now_s, _, event = heapq.heappop(self._events)
         event()
 
+    def skip_to(self, time_s: float) -> bool:
+        """Let time pass, unless something else happens first."""
+        if clear := time_s < self._events[0][0]:
+            self.now_s = time_s
+        return clear
+
     def about(self, typical_s: float) -> float:
-        return self.random.expovariate(1 / typical_s)
+        return -typical_s * log(1 - self.random.random())
 
     def chance(self, probability: float) -> bool:
         return self.random.random() < probability
@@ -74,15 +82,21 @@ class Thread:
         """For ever, if there is no duration. `wake` ends a light sleep."""
         if self._killed:  # Its `finally` clauses are unwinding, which a real kill would not run.
             raise GreenletExit
-        self._napping = lightly
+        scheduler = self._scheduler
         if duration_s is not None:
+            if scheduler.skip_to(max(scheduler.now_s + duration_s, self.frozen_until_s)):
+                return
             self._wake_after(duration_s)
-        self._scheduler.main.switch()
+        self._napping = lightly
+        scheduler.main.switch()
 
     def wake(self) -> None:
         if self._napping:
             self._napping = False
             self._wake_after(0.0)
+
+    def freeze(self, duration_s: float) -> None:
+        self.frozen_until_s = self._scheduler.now_s + duration_s
 
     def kill(self) -> None:
         self._killed = True
@@ -94,10 +108,10 @@ class Thread:
 
     def _wake_after(self, delay_s: float) -> None:
         alarm = self._alarm = self._alarm + 1
-        self._scheduler.after(delay_s, lambda: self._resume(alarm))
+        self._scheduler.after(delay_s, partial(self._resume, alarm))
 
     def _resume(self, alarm: int) -> None:
-        if alarm != self._alarm or self.over:
+        if alarm != self._alarm or self._killed:
             return
         self._napping = False
         if self.frozen_until_s > self._scheduler.now_s:

@@ -1,30 +1,32 @@
 """One simulated run: jobs are started and hurt until the faults are spent, and then it must end."""
 
-import os
-import shlex
-import sys
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from smpdc_mpi.flows.errors import Exit
 from smpdc_mpi.runtime.ending import Ended
-from smpdc_mpi.runtime.loading import Loaded, adopt, load
+from smpdc_mpi.runtime.loading import Loaded
 from smpdc_mpi.runtime.options import Options
 from smpdc_mpi.sim.checkers import Violation
 from smpdc_mpi.sim.cluster import Cluster
-from smpdc_mpi.sim.faults import FAULTS, Fault, draw_options, draw_weather
+from smpdc_mpi.sim.faults import FAULTS, Fault, draw_options, draw_weather, move
 from smpdc_mpi.sim.job import Job
+from smpdc_mpi.sim.moments import MOMENTS, MOVING
 from smpdc_mpi.sim.scheduler import Thread
 from smpdc_mpi.store.run import Run
 
-_MOST_FAULTS = 8
+_MOST_FAULTS = 6
+_AMBUSHES = 0.6
 _LOOK_S = 0.005
-# With tiny slices a large program would take for ever, so a job of real sizes takes over.
-_SMALL_STEPS = 10_000
+# With tiny slices a large program would take for ever, so jobs of real sizes take over.
+_SMALL_STEPS = 1500
+_SMALL_BYTES = 16 << 20
+_LATE_FAULTS = 4
+_QUICK_TASK_S = 2e-5
+_RESTART_S = 0.04
 _STUCK_S = 20.0
+_FRUITLESS_JOBS = 20
 
 
 class RunFailed(RuntimeError):
@@ -49,16 +51,21 @@ class Simulation:
         self.jobs: list[Job] = []
         self.bystanders: list[Thread] = []
         """Threads of no job, such as readers. A power cut ends them too."""
+        self.ambushed: Thread | None = None
+        """While a fault strikes: the thread for which it lay in wait."""
         self.happened = Counter[str]()
+        self.finished = False
         self._ranks = ranks
         self._workers_per_master = workers_per_master
         self._faults = faults
         chance = cluster.scheduler.random
         self._faults_left = chance.randint(2, _MOST_FAULTS) if faults else 0
-        self._gap_s = chance.choice([0.005, 0.03, 0.1])
-        self._small = bool(faults)
-        self._finished = False
+        self._gap_s = chance.choice([0.005, 0.02, 0.05])
+        self._plans = 0
+        self._small = True
         self._progress = 0, 0.0
+        self._fruitless_jobs = 0
+        self._restart_at_s = 0.0
         if faults:
             draw_weather(cluster.scheduler, cluster.weather)
 
@@ -69,7 +76,7 @@ class Simulation:
             scheduler.after(_LOOK_S, self._look)
             self._plan_a_fault()
             # Old jobs are let run to their end, since they may yet do harm.
-            while self.jobs or not self._finished:
+            while self.jobs or not self.finished:
                 scheduler.advance()
         finally:
             for job in list(self.jobs):
@@ -79,13 +86,16 @@ class Simulation:
             self.cluster.interpreters.restore()
         return Run(self.cluster.volume)
 
+    def options(self) -> Options:
+        """The next job's."""
+        if self._small and self._faults:
+            return draw_options(self.cluster.scheduler, self._workers_per_master)
+        return Options(workers_per_master=self._workers_per_master or 90)
+
     def start(self, ranks: int | None = None, options: Options | None = None) -> Job:
         scheduler = self.cluster.scheduler
         ranks = ranks or scheduler.random.randint((self._ranks + 2) // 3, self._ranks + 2)
-        if options is None and self._small:
-            options = draw_options(scheduler, self._workers_per_master)
-        options = options or Options(workers_per_master=self._workers_per_master or 90)
-        self.jobs.append(job := Job(self.cluster, ranks, options))
+        self.jobs.append(job := Job(self.cluster, ranks, options or self.options()))
         self.cluster.note(f"job {job.id} starts on {ranks} ranks")
         return job
 
@@ -94,33 +104,57 @@ class Simulation:
             self.jobs.remove(job)
             job.kill()
 
-    def _plan_a_fault(self) -> None:
-        scheduler = self.cluster.scheduler
-        if self._faults_left:
-            scheduler.after(scheduler.about(self._gap_s), self._inflict)
-        else:
-            scheduler.after(scheduler.about(0.2), self.cluster.weather.calm)
+    def _plan_a_fault(self, moments: Sequence[str] = MOMENTS) -> None:
+        """It strikes at a moment of the protocol, or after a while if that comes first."""
+        cluster, scheduler = self.cluster, self.cluster.scheduler
+        plan = self._plans = self._plans + 1
+        if not self._faults_left:
+            scheduler.after(scheduler.about(0.1), cluster.weather.calm)
+            return
 
-    def _inflict(self) -> None:
+        def strike(thread: Thread | None = None) -> None:
+            if plan == self._plans:
+                self._inflict(thread, moment)
+
+        moment, wait_s = scheduler.random.choice(moments), scheduler.about(self._gap_s)
+        if scheduler.chance(_AMBUSHES):
+            ready_s = 0.0 if moments is MOVING else wait_s / 2
+            scheduler.after(ready_s, lambda: cluster.moments.at(moment, strike))
+            wait_s += 2 * self._gap_s
+        scheduler.after(wait_s, strike)
+
+    def _inflict(self, thread: Thread | None, moment: str) -> None:
         chance = self.cluster.scheduler.random
-        if self.jobs and not self._finished:
-            fault = chance.choice(self._faults)
-            self._faults_left -= 1
-            self.happened[fault.__name__] += 1
-            self.cluster.note(fault.__name__)
-            fault(self, self.jobs[-1] if chance.random() < 0.8 else chance.choice(self.jobs))
-        self._plan_a_fault()
+        if not self.jobs or self.finished:
+            self._plan_a_fault()
+            return
+        fault = chance.choice(self._faults)
+        job = self.jobs[-1] if chance.random() < 0.8 else chance.choice(self.jobs)
+        self._faults_left -= 1
+        self.happened[fault.__name__] += 1
+        if thread:
+            job = next((each for each in self.jobs if thread in each.threads), job)
+            self.happened[f"at {moment}"] += 1
+        self.cluster.note(f"{fault.__name__} at {moment}" if thread else fault.__name__)
+        self.ambushed = thread
+        fault(self, job)
+        self.ambushed = None
+        self._plan_a_fault(MOVING if fault is move else MOMENTS)
 
     def _look(self) -> None:
         cluster = self.cluster
         for job in [job for job in self.jobs if job.over]:
+            assert job.ended is not None
             self.remove(job)
-            self._judge(job)
-        if self._small and cluster.steps > _SMALL_STEPS * self._ranks:
-            self._small = False
-            for job in list(self.jobs):
-                self.remove(job)
-        if not self.jobs and not self._finished:
+            self.happened[f"exit {job.ended.code}"] += 1
+            cluster.note(f"job {job.id} exits {job.ended.code}")
+            self.judge(job, job.ended)
+            self._restart_at_s = cluster.scheduler.now_s + _RESTART_S
+        large = cluster.volume.written_bytes > _SMALL_BYTES * (1 + self._ranks // 16)
+        if self._small and (large or cluster.steps > _SMALL_STEPS * self._ranks):
+            self._grow()
+        self.tend()
+        if not (self.jobs or self.finished) and cluster.scheduler.now_s >= self._restart_at_s:
             self.start()
         self._skip_to_the_next_timer()
         if cluster.steps != self._progress[0]:
@@ -129,16 +163,26 @@ class Simulation:
             raise Violation("progress", f"nothing has run for {_STUCK_S:g} simulated seconds")
         cluster.scheduler.after(_LOOK_S, self._look)
 
-    def _judge(self, job: Job) -> None:
-        ended, history = job.ended, self.cluster.checkers.history
-        assert ended is not None
-        self.happened[f"exit {ended.code}"] += 1
-        self.cluster.note(f"job {job.id} exits {ended.code}")
+    def tend(self) -> None:
+        """What a subclass does now and then, before a run without a job is given one."""
+
+    def _grow(self) -> None:
+        self._small = False
+        self.cluster.weather.task_s = _QUICK_TASK_S
+        if self._faults:
+            for job in list(self.jobs):
+                self.remove(job)
+            self._faults_left, self._gap_s = _LATE_FAULTS, 100 * self.cluster.weather.step_s
+            self._plan_a_fault()
+
+    def judge(self, job: Job, ended: Ended) -> None:
+        history = self.cluster.checkers.history
+        is_newest = bool(history) and history[-1].job == job.id
         match ended.code:
             case Exit.FINISHED:
                 if history[-1].state == "finished":
-                    self._finished = True
-                elif history[-1].job == job.id:
+                    self.finished = True
+                elif is_newest:
                     raise Violation("nothing early", "a job exited 0 with its run unfinished")
             case Exit.FAILED | Exit.REFUSED:
                 raise RunFailed(ended)
@@ -146,49 +190,15 @@ class Simulation:
                 raise Violation("nothing named is missing", ended.text)
             case Exit.STORAGE if not self.happened["fill_the_disk"]:
                 raise Violation("progress", f"storage failed without a fault: {ended.text}")
-            case Exit.FENCED if history[-1].job == job.id:
+            case Exit.FENCED if is_newest:
                 raise Violation("progress", "the newest job took itself for fenced")
+        if ended.code != Exit.FINISHED and not self._faults_left:
+            self._fruitless_jobs += 1
+            if self._fruitless_jobs > _FRUITLESS_JOBS:
+                raise Violation("progress", f"job after job ends without a fault: {ended.text}")
 
     def _skip_to_the_next_timer(self) -> None:
-        ranks = [process.rank for job in self.jobs[-1:] for process in job.processes]
-        engines = [rank.incarnation.engine for rank in ranks if rank and rank.incarnation]
-        due_s = [engine.timers.heap[0][0] for engine in engines if engine.timers.heap]
-        if due_s and len(engines) == len(ranks):
-            channels = [engine.exchange.channels for engine in engines]
-            if not any(e.busy for e in engines) and not any(c.unacknowledged for c in channels):
-                wait_s = min(due_s) - self.cluster.clock.wall_s()
-                self.cluster.scheduler.wall_ahead_s += max(wait_s, 0.0)
-
-
-def simulate(
-    program: ModuleType | str | os.PathLike[str],
-    arguments: Sequence[Any],
-    ranks: int,
-    seed: int,
-    faults: bool,
-) -> Run:
-    if ranks < 1:
-        raise ValueError(f"A job needs at least one rank, not {ranks}.")
-    loaded = _loaded(program)
-    try:
-        return Simulation(loaded, arguments, ranks, seed, FAULTS if faults else ()).run()
-    except (RunFailed, Violation) as failure:
-        given = ", ".join(map(repr, [loaded.module.__file__, *arguments]))
-        call = f"smp.simulate({given}, ranks={ranks}, seed={seed}, faults={faults})"
-        repeat = f"To repeat it: python -c {shlex.quote(f'import smpdc_mpi as smp; {call}')}"
-        if isinstance(failure, Violation):
-            raise AssertionError(f"The runtime broke an invariant, {failure}\n{repeat}") from None
-        failure.args = (f"{failure}\n{repeat}",)
-        raise failure from None
-
-
-def _loaded(program: ModuleType | str | os.PathLike[str]) -> Loaded:
-    """A program that the caller has imported stays that module, so its classes fit the results."""
-    if isinstance(program, ModuleType):
-        return adopt(program)
-    path = Path(program)
-    module = sys.modules.get(path.stem if path.is_file() else os.fspath(program))
-    file = getattr(module, "__file__", None)
-    if module and file and (not path.is_file() or Path(file).resolve() == path.resolve()):
-        return adopt(module)
-    return load(os.fspath(program))
+        if self.jobs and (due_s := self.jobs[-1].next_timer_s):
+            self.cluster.scheduler.wall_ahead_s += max(due_s - self.cluster.clock.wall_s(), 0.0)
+            for process in self.jobs[-1].processes:
+                process.thread.wake()

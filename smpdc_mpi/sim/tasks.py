@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from smpdc_mpi.core.records import Commit
 from smpdc_mpi.flows.rows import CELLS, Rows
-from smpdc_mpi.runtime.ports import Outcome
+from smpdc_mpi.runtime.ports import Crash, Outcome
 from smpdc_mpi.runtime.worker import Worker
 from smpdc_mpi.sim.cluster import Cluster
 from smpdc_mpi.sim.disk import SimDisk
@@ -12,6 +12,10 @@ from smpdc_mpi.sim.interpreter import Interpreter
 from smpdc_mpi.sim.scheduler import Thread
 
 _LONG_TASKS = 0.05
+
+
+class Signalled(BaseException):
+    """Raised by a task, it stands for a signal that ends the task's process."""
 
 
 class SimTasks:
@@ -56,13 +60,18 @@ class SimTasks:
                 worker = Worker(interpreter.loaded, refence, self._disk, cluster.clock.wall_s)
                 interpreter.bind = worker.enter
                 worker.enter()
-            self._work_through(worker, batch)
+            try:
+                self._work_through(worker, batch, refence)
+            except Signalled:
+                self._tokens = 0
+                self._outcomes.append(Crash("signal", "was killed by SIGKILL", ""))
+                self._wake_rank()
 
-    def _work_through(self, worker: Worker, batch: Rows) -> None:
+    def _work_through(self, worker: Worker, batch: Rows, refence: Commit) -> None:
         cluster, scheduler = self._cluster, self._cluster.scheduler
         for row, run in worker.tries(batch):
-            cluster.checkers.task_starts(row)
-            length = 20 if scheduler.chance(_LONG_TASKS) else 1
+            cluster.checkers.task_starts(row, refence)
+            length = 30 if scheduler.chance(_LONG_TASKS) else 1
             scheduler.current.sleep(scheduler.about(cluster.weather.task_s * length))
             outcome = run(row)
             self._outcomes.append(outcome)

@@ -1,20 +1,58 @@
-"""One seed of the workload, with a reader beside it: `python -m smpdc_mpi.sim.trial SEED`."""
+"""One seed of the workload, with its bystanders: `python -m smpdc_mpi.sim.trial SEED`."""
 
 import sys
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
+from itertools import count
+from random import Random
 
-from smpdc_mpi.flows.errors import Damaged, Exit, Refused
-from smpdc_mpi.runtime.loading import Loaded, adopt
-from smpdc_mpi.sim import workload
+from smpdc_mpi.flows.errors import Damaged, Exit
+from smpdc_mpi.runtime.ending import Ended
+from smpdc_mpi.runtime.loading import Loaded, adopt, copies
+from smpdc_mpi.runtime.options import Options
+from smpdc_mpi.sim import workload, world
+from smpdc_mpi.sim.bystanders import Reader, Senders
 from smpdc_mpi.sim.checkers import Violation
 from smpdc_mpi.sim.faults import FAULTS, Fault
+from smpdc_mpi.sim.job import Job
 from smpdc_mpi.sim.scheduler import Thread
 from smpdc_mpi.sim.simulation import RunFailed, Simulation
+from smpdc_mpi.store import inbox
 from smpdc_mpi.store.run import Run
 from smpdc_mpi.store.verification import verify
 
-_READS_APART_S = 0.05
+_SENDERS = 3
+_LONGEST_S = 60.0
+
+
+@dataclass(frozen=True)
+class Plot:
+    """What happens to the workload, the faults aside."""
+
+    raises: bool = False
+    """Handlers raise now and then, which rolls the job back."""
+    crashes: bool = False
+    """Tasks and effects fail, and are tried again."""
+    broken: bool = False
+    """Some things fail until a job has exited 1."""
+    flood: bool = False
+    letters: int = 0
+    replaced: bool = False
+    """Some job comes with `--fresh` and another `--seed`."""
+
+    @classmethod
+    def of(cls, seed: int) -> "Plot":
+        draw = Random(f"plot {seed}").random
+        return cls(
+            raises=draw() < 0.35,
+            crashes=draw() < 0.3,
+            broken=draw() < 0.15,
+            flood=draw() < 0.1,
+            letters=14 if draw() < 0.2 else 0,
+            replaced=draw() < 0.15,
+        )
 
 
 @cache
@@ -23,29 +61,50 @@ def _loaded() -> Loaded:
 
 
 @cache
-def _undisturbed() -> list[object]:
-    return sorted(Simulation(_loaded(), [], 1, 0, ()).run().results())
+def _copy(number: int) -> Loaded:
+    """Copying a program costs more than all else in a trial, so trials share the copies."""
+    return copies(_loaded())()
 
 
-class Trial:
+def _copies() -> Callable[[], Loaded]:
+    return map(_copy, count()).__next__
+
+
+@cache
+def _undisturbed(run_seed: int) -> list[object]:
+    world.current = world.World()
+    simulation = Simulation(_loaded(), [], 1, 0, ())
+    simulation.options = lambda: Options(seed=run_seed)  # type: ignore[method-assign]
+    return sorted(simulation.run().results())
+
+
+class Trial(Simulation):
     def __init__(
         self,
         seed: int,
         faults: Sequence[Fault] = FAULTS,
         ranks: int | None = None,
         workers_per_master: int | None = None,
+        plot: Plot | None = None,
     ) -> None:
-        self._expected = _undisturbed()
+        self.plot = plot = plot or Plot.of(seed)
+        ranks = ranks or 2 + seed % 3
+        super().__init__(_loaded(), [plot.flood], ranks, seed, faults, workers_per_master)
+        self.cluster.interpreters.copy = _copies()
+        self._expected = _undisturbed(int(plot.replaced))
         self._seed = seed
-        self._seen: list[list[object]] = []
-        arguments = [seed % 3 == 0]
-        self.simulation = Simulation(
-            _loaded(), arguments, ranks or 2 + seed % 4, seed, faults, workers_per_master
-        )
-        self.simulation.bystanders.append(Thread(self.simulation.cluster.scheduler, self._read))
+        self._run_seed = 0
+        mishaps = ["listener", "listener", "talker"] * plot.raises
+        mishaps += ["task", "task", "task's process", "effect"] * plot.crashes
+        self.world = world.World(Counter(mishaps), plot.broken)
+        self._reader = Reader(self.cluster)
+        self._senders = Senders(self.cluster, plot.letters)
+        if plot.replaced:
+            self.cluster.scheduler.after(self.cluster.scheduler.about(0.1), self._replace)
 
     def run(self) -> Run:
         """Raises `Violation`, with the command that repeats it."""
+        world.current = self.world
         try:
             return self._checked()
         except Violation as violation:
@@ -54,31 +113,83 @@ class Trial:
 
     def _checked(self) -> Run:
         try:
-            run = self.simulation.run()
+            run = super().run()
+            for invariant, how in self._faults_in(run):
+                raise Violation(invariant, how)
+            verify(self.cluster.volume)
         except RunFailed as failure:
             invariant = "exactly once" if failure.code == Exit.FAILED else "progress"
             raise Violation(invariant, str(failure)) from None
-        for invariant, how in workload.faults_in(run):
-            raise Violation(invariant, how)
-        results = list(run.results())
-        if sorted(results) != self._expected:
-            raise Violation("exactly once", "the results differ from an undisturbed run's")
-        if any(seen != results[: len(seen)] for seen in self._seen):
-            raise Violation("nothing early", "a reader saw results that the run does not hold")
-        verify(self.simulation.cluster.volume)
+        except Damaged as damage:
+            raise Violation("nothing named is missing", str(damage)) from None
+        except Exception as error:
+            raise Violation("progress", f"a rank crashed with {error!r}") from error
         return run
 
-    def _read(self) -> None:
-        cluster = self.simulation.cluster
-        disk = cluster.disk()
-        while True:
-            cluster.scheduler.current.sleep(cluster.scheduler.about(_READS_APART_S))
-            try:
-                self._seen.append(list(Run(disk).results()))
-            except Refused:  # There is no run yet.
-                continue
-            except Damaged as damage:
-                raise Violation("nothing named is missing", f"to a reader, {damage}") from None
+    def _faults_in(self, run: Run) -> Iterator[tuple[str, str]]:
+        checkers, results = self.cluster.checkers, list(run.results())
+        yield from workload.faults_in(run, self.plot.flood)
+        if sorted(results) != self._expected:
+            yield "exactly once", "the results differ from an undisturbed run's"
+        yield from self._reader.faults_in(self._owner, results)
+        yield from self._senders.faults_in(self._owner, run.states(workload.Total)[None].letters)
+        tokens = {(checkers.run_of(each), each.refence) for each in checkers.history}
+        for ticket in self.world.tickets:
+            if (ticket.run, ticket.token) not in tokens:
+                yield "one writer", f"an effect's token, {ticket.token}, is no refence of its run"
+
+    @property
+    def _owner(self) -> str:
+        history = self.cluster.checkers.history
+        return self.cluster.checkers.run_of(history[(history[-1].owner or 1) - 1])
+
+    @property
+    def _is_the_wanted_run(self) -> bool:
+        history = self.cluster.checkers.history
+        origin = history[history[-1].owner - 1].origin if history and history[-1].owner else None
+        return bool(origin and origin.seed == self._run_seed)
+
+    def _replace(self) -> None:
+        self._run_seed = 1
+        self.happened["start_afresh"] += 1
+        self.start()
+
+    def options(self) -> Options:
+        options = super().options()
+        if self.plot.flood:
+            options = replace(options, tuning=replace(options.tuning, slice_rows=128))
+        fresh = self._run_seed == 1 and not self._is_the_wanted_run
+        # A job without `--fresh` may come while a fresh one has not committed its `start` yet.
+        if fresh and self.jobs[1:] and self.cluster.scheduler.chance(0.5):
+            return options
+        return replace(options, seed=self._run_seed, fresh=fresh)
+
+    def judge(self, job: Job, ended: Ended) -> None:
+        if ended.code == Exit.FAILED and workload.OnPurpose.__name__ in ended.text:
+            self.world.broken = False
+        elif not (ended.code == Exit.REFUSED and self.plot.replaced and "--seed" in ended.text):
+            super().judge(job, ended)
+
+    def tend(self) -> None:
+        scheduler, history = self.cluster.scheduler, self.cluster.checkers.history
+        if not self.bystanders:
+            senders = [self._senders.send_some] * (_SENDERS if self.plot.letters else 0)
+            self.bystanders += [
+                Thread(scheduler, each) for each in (self._reader.read_on, *senders)
+            ]
+        if self.finished and not self.jobs:
+            head = history[-1]
+            self.finished = (
+                head.state == "finished"
+                and self._is_the_wanted_run
+                and self._run_seed == self.plot.replaced
+                and all(sender.over for sender in self.bystanders[1:])
+                and not any(
+                    r for _, r in inbox.unread(self.cluster.volume, head.inbox, self._owner)
+                )
+            )
+        if scheduler.now_s > _LONGEST_S:
+            raise Violation("progress", f"the run is not over after {_LONGEST_S:g} simulated s")
 
 
 if __name__ == "__main__":
@@ -86,4 +197,4 @@ if __name__ == "__main__":
     try:
         trial.run()
     finally:
-        print("\n".join(trial.simulation.cluster.log))
+        print(trial.plot, *trial.cluster.log, sep="\n")

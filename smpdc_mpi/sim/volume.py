@@ -10,6 +10,8 @@ class Inode:
     def __init__(self, data: bytes) -> None:
         self.data = data
         self.synced = False
+        self.deleted = False
+        """Kept for packs only, as no other file stays open."""
 
     @property
     def size_bytes(self) -> int:
@@ -55,6 +57,7 @@ class Volume:
         self.on_link: Callable[[str], None] = lambda name: None
         self.on_unlink: Callable[[str], None] = lambda name: None
         self.files_created = 0
+        self.written_bytes = 0
         self._folders: defaultdict[str, _Folder] = defaultdict(_Folder)
 
     def _find(self, name: str) -> tuple[_Folder, str]:
@@ -81,6 +84,7 @@ class Volume:
     def create(self, name: str, data: bytes) -> Inode:
         self._create(name, inode := Inode(data))
         self.files_created += 1
+        self.written_bytes += len(data)
         return inode
 
     def write(self, name: str, pieces: Iterable[Buffer], durable: bool = True) -> None:
@@ -98,6 +102,7 @@ class Volume:
     def unlink(self, name: str) -> None:
         folder, last = self._find(name)
         self.on_unlink(name)
+        folder.entries[last].deleted = name.startswith("objects/")
         folder.set(last, None)
 
     def sync(self, folder: str) -> None:
@@ -127,6 +132,7 @@ class Volume:
             folder.persist(chance.randint(0, len(folder.unsynced)))
             folder.entries = dict(folder.durable)
             for inode in folder.entries.values():
+                inode.deleted = False
                 if not inode.synced:
                     kept = inode.data[: chance.randint(0, inode.size_bytes)]
                     inode.data = kept.ljust(chance.choice([0, inode.size_bytes]), b"\0")

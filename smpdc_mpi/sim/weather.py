@@ -15,7 +15,10 @@ class Weather:
     delays: float = 0.0
     lying_links: float = 0.0
     caches_misses: bool = False
+    stale_handles: bool = False
+    """Whether an open pack is lost when it is deleted, as on NFS."""
     full_until_s: float = 0.0
+    stalled_until_s: float = 0.0
 
     def calm(self) -> None:
         self.disk_stalls = self.delays = self.lying_links = self.full_until_s = 0.0

@@ -1,8 +1,10 @@
 """A program that uses every part of the runtime, and knows what it must end with.
 
 Talkers send numbered messages to listeners, which note any that is repeated, missing or out of
-order. Around that go a source, a guard, closing flows, a broadcast, a timer, tasks, effects, random
-numbers and three phases. Some seeds add a handler that raises once, to force a rollback.
+order. Around that go a source, a guard, closing flows, broadcasts, a timer, tasks, effects, random
+numbers, letters from the inbox and three phases. `world` says what goes wrong in it.
+
+It keeps nothing in module globals, so that one copy can serve process after process.
 """
 
 from collections import Counter
@@ -10,8 +12,27 @@ from collections.abc import Iterator
 from functools import partial
 
 import smpdc_mpi as smp
+from smpdc_mpi.sim import world
+from smpdc_mpi.sim.tasks import Signalled
 
-TALKERS, LISTENERS, ROUNDS, ITEMS, TASKS, EFFECTS = 4, 5, 12, 40, 8, 3
+TALKERS, LISTENERS, ROUNDS, ITEMS, TASKS, EFFECTS, MAYFLIES = 3, 4, 8, 24, 6, 2, 2
+FLOOD = 1100
+RETRIES = 4
+HERALD, FLOODER = -1, -2
+
+
+class OnPurpose(Exception):
+    pass
+
+
+def _mishap(place: str) -> None:
+    if world.current.goes_wrong(place):
+        raise OnPurpose(place)
+
+
+def _fail_while_broken() -> None:
+    if world.current.broken:
+        raise OnPurpose("broken")
 
 
 class Listener(smp.Flow[int]):
@@ -26,17 +47,16 @@ class Listener(smp.Flow[int]):
         self.heard[talker] = number + 1
 
     def count(self, item: int) -> None:
+        # What comes before a failure has to be taken back.
         self.items += item
-        # `self.items` is changed already: a rollback has to take that back.
-        if item == ITEMS // 2 and smp.args().raises and not _raised:
-            _raised.append(item)
-            raise RuntimeError("once")
+        Total.at().add("counted", 1)
+        if item == ITEMS // 2:
+            _mishap("listener")
+        if item == ITEMS // 3:
+            _fail_while_broken()
 
     def report(self) -> None:
-        Total.at().reported(sum(self.heard.values()), self.items)
-
-
-_raised: list[int] = []
+        Total.at().add("items", self.items)
 
 
 class Talker(smp.Flow[int]):
@@ -46,8 +66,10 @@ class Talker(smp.Flow[int]):
         for listener in range(LISTENERS):
             Listener.at(listener).hear(self.key, self.round)
         Gate.at().enter(self.round, self.key)
-        smp.emit(("said", self.key, self.round, int(smp.rng().integers(1 << 30))))
+        smp.emit(("said", self.key, self.round, smp.rng().random() if self.round == 2 else 0.0))
         self.round += 1
+        if self.round == ROUNDS - 2:
+            _mishap("talker")
         if self.round < ROUNDS:
             Relay.at((self.key, self.round % 2)).bounce(self.talk)
 
@@ -71,18 +93,35 @@ class Gate(smp.Flow):
         self.entered += 1
 
 
+class Mayfly(smp.Flow[int]):
+    """It closes while its copy of a broadcast is still blocked."""
+
+    alive: bool = False
+
+    def hatch(self) -> None:
+        self.alive = True
+
+    @smp.when(lambda self: not self.alive)
+    def haunt(self) -> None:
+        Total.at().complain("a copy of a broadcast revived a closed flow")
+
+    def die(self) -> None:
+        self.close()
+
+
 class Total(smp.Flow):
     sums: Counter[str] = Counter()
+    letters: list[int] = []
     wrong: list[str] = []
 
     def add(self, name: str, amount: int) -> None:
         self.sums[name] += amount
 
+    def read(self, letter: int) -> None:
+        self.letters.append(letter)
+
     def complain(self, text: str) -> None:
         self.wrong.append(text)
-
-    def reported(self, heard: int, items: int) -> None:
-        self.sums.update(heard=heard, items=items)
 
     def expect(self, name: str, amount: int) -> None:
         if self.sums[name] != amount:
@@ -91,55 +130,87 @@ class Total(smp.Flow):
 
 def take(item: int) -> None:
     Listener.at(item % LISTENERS).count(item)
+    if item == ITEMS - 3:
+        _fail_while_broken()
 
 
 def square(n: int) -> int:
     Total.at().add("tasks", 1)
+    if n == 0:
+        _fail_while_broken()
+    _mishap("task")
+    if world.current.goes_wrong("task's process"):
+        raise Signalled
     return n * n
 
 
 def pay(ticket: smp.Ticket, amount: int) -> int:
+    world.current.tickets.append(ticket)
+    _mishap("effect")
     return amount
 
 
-def start(raises: bool = False) -> None:
+def ring(flood: bool) -> None:
+    """With `flood`, it sends more than a batch to one flow."""
+    Total.at().add("timers", 1)
+    for number in range(FLOOD * flood):
+        Listener.at(1).hear(FLOODER, number)
+    _fail_while_broken()
+
+
+def start(flood: bool = False) -> None:
     for talker in range(TALKERS):
         Talker.at(talker).talk()
     smp.feed(range(ITEMS), take)
-    smp.after(0.05, Total.at().add, "timers", 1)
+    smp.after(0.02, ring, flood)
     for n in range(TASKS):
-        smp.submit(square, n, then=partial(Total.at().add, "squares"))
+        smp.submit(square, n, then=partial(Total.at().add, "squares"), retries=RETRIES)
     for n in range(EFFECTS):
-        smp.effect(pay, 10, key=n, then=partial(Total.at().add, "paid"))
+        smp.effect(pay, 10, key=n, then=partial(Total.at().add, "paid"), retries=RETRIES)
     smp.when_idle(second_phase)
 
 
 def second_phase() -> None:
     Total.at().expect("tasks", TASKS)
     Total.at().expect("paid", 10 * EFFECTS)
+    Total.at().expect("counted", ITEMS)
+    Listener.all().hear(HERALD, 0)
+    for listener in range(LISTENERS):
+        Listener.at(listener).hear(HERALD, 1)
     Listener.all().report()
-    smp.when_idle(Total.at().expect, "heard", TALKERS * LISTENERS * ROUNDS)
+    for mayfly in range(MAYFLIES):
+        Mayfly.at(mayfly).hatch()
+    Mayfly.all().haunt()
+    for mayfly in range(MAYFLIES):
+        Mayfly.at(mayfly).die()
+    smp.when_idle(Total.at().expect, "items", sum(range(ITEMS)))
 
 
-def faults_in(run: smp.Run) -> Iterator[tuple[str, str]]:
+def faults_in(run: smp.Run, flood: bool) -> Iterator[tuple[str, str]]:
     """Each broken invariant that a finished run shows, and how."""
-    total = run.states(Total)[None]
-    for listener in run.states(Listener).values():
+    total, listeners = run.states(Total).get(None, Total()), run.states(Listener)
+    for listener in listeners.values():
         yield from (("order", text) for text in listener.wrong)
-    said = [record[1:3] for record in run.results()]
-    for talker in range(TALKERS):
-        if (rounds := [round for who, round in said if who == talker]) != list(range(ROUNDS)):
-            yield "order", f"the results of talker {talker} are {rounds}"
     yield from (("exactly once", text) for text in total.wrong)
     expected = {
-        "heard": TALKERS * LISTENERS * ROUNDS,
+        "counted": ITEMS,
         "items": sum(range(ITEMS)),
         "tasks": TASKS,
         "squares": sum(n * n for n in range(TASKS)),
         "paid": 10 * EFFECTS,
         "timers": 1,
     }
-    if total.sums != expected:
-        yield "exactly once", f"the sums are {dict(total.sums)}, not {expected}"
-    if run.states(Gate)[None].entered != TALKERS * ROUNDS or run.states(Relay):
-        yield "exactly once", "the gate or a relay is not as it should be"
+    if (sums := dict(total.sums)) != expected:
+        yield "exactly once", f"the sums are {sums}, not {expected}"
+    for key in range(LISTENERS):
+        said = dict.fromkeys(range(TALKERS), ROUNDS) | {HERALD: 2}
+        if listeners[key].heard != said | ({FLOODER: FLOOD} if flood and key == 1 else {}):
+            yield "exactly once", f"listener {key} has heard {listeners[key].heard}"
+    results = [record[1:3] for record in run.results()]
+    for talker in range(TALKERS):
+        if (rounds := [round for who, round in results if who == talker]) != list(range(ROUNDS)):
+            yield "order", f"the results of talker {talker} are {rounds}"
+    if run.states(Gate)[None].entered != TALKERS * ROUNDS:
+        yield "exactly once", "not every round has passed the gate"
+    if run.states(Relay) or run.states(Mayfly):
+        yield "exactly once", "a closed flow exists"

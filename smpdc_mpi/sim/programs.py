@@ -1,0 +1,67 @@
+"""`smp.simulate`: a user's program on the simulator."""
+
+import ast
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from smpdc_mpi.runtime.loading import Loaded, adopt, load
+from smpdc_mpi.sim.checkers import Violation
+from smpdc_mpi.sim.faults import FAULTS
+from smpdc_mpi.sim.simulation import RunFailed, Simulation
+from smpdc_mpi.store.run import Run
+
+type Named = ModuleType | str | os.PathLike[str]
+
+
+def simulate(program: Named, arguments: Sequence[Any], ranks: int, seed: int, faults: bool) -> Run:
+    if ranks < 1:
+        raise ValueError(f"A job needs at least one rank, not {ranks}.")
+    # Loading a program changes where and how Python imports, as suits a job's own process.
+    path, finders = sys.path[:], sys.meta_path[:]
+    try:
+        return _simulate(_loaded(program), arguments, ranks, seed, faults)
+    finally:
+        sys.path[:], sys.meta_path[:] = path, finders
+
+
+def _simulate(loaded: Loaded, arguments: Sequence[Any], ranks: int, seed: int, faults: bool) -> Run:
+    try:
+        return Simulation(loaded, arguments, ranks, seed, FAULTS if faults else ()).run()
+    except (RunFailed, Violation) as failure:
+        repeat = _repetition(loaded, arguments, f"ranks={ranks}, seed={seed}, faults={faults}")
+        if isinstance(failure, Violation):
+            raise AssertionError(f"The runtime broke an invariant, {failure}\n{repeat}") from None
+        failure.args = (f"{failure}\n{repeat}",)
+        raise failure from None
+
+
+def _repetition(loaded: Loaded, arguments: Sequence[Any], keywords: str) -> str:
+    module = loaded.module
+    given = repr(module.__name__ if module.__package__ else module.__file__)
+    given += "".join(f", {argument!r}" for argument in arguments)
+    call = f"smp.simulate({given}, {keywords})"
+    imports = "import smpdc_mpi as smp"
+    if any(isinstance(argument, Path) for argument in arguments):
+        imports += "; from pathlib import PosixPath"
+    try:
+        ast.literal_eval(repr([each for each in arguments if not isinstance(each, Path)]))
+    except (ValueError, SyntaxError):
+        return f"To repeat it, call {call}"
+    return f"To repeat it: python -c {shlex.quote(f'{imports}; {call}')}"
+
+
+def _loaded(program: Named) -> Loaded:
+    """A program that the caller has imported stays that module, so its classes fit the results."""
+    if isinstance(program, ModuleType):
+        return adopt(program)
+    path = Path(program)
+    module = sys.modules.get(path.stem if path.is_file() else os.fspath(program))
+    file = getattr(module, "__file__", None)
+    if module and file and (not path.is_file() or Path(file).resolve() == path.resolve()):
+        return adopt(module)
+    return load(os.fspath(program))
