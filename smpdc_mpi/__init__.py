@@ -69,6 +69,7 @@ def simulate(
     """Run a program in this process, on a simulated cluster with kills, delays and moves.
 
     `args` go to `start`. One seed gives one history. Raises if the run fails.
+    It does not call `finish`: a test can, with the run that it gets.
     """
     from smpdc_mpi.sim.programs import simulate
 

@@ -87,6 +87,7 @@ class _FlowType(type):
         if not any(isinstance(base, _FlowType) for base in bases):
             return super().__new__(mcs, name, bases, namespace)
 
+        _refuse_two_owners(name, parents)
         defaults, pickled = _fields(name, bases, namespace)
         inherited = {field for parent in parents for field in parent.defaults}
         body = {
@@ -221,6 +222,17 @@ def _annotations(body: Any) -> dict[str, Any]:
         if annotate := annotationlib.get_annotate_from_class_namespace(body):
             return annotationlib.call_annotate_function(annotate, annotationlib.Format.FORWARDREF)
     return dict(body.get("__annotations__", {}))
+
+
+def _refuse_two_owners(name: str, parents: list[Spec]) -> None:
+    """Python cannot lay out the slots of both."""
+    owners = [parent for parent in parents if parent.defaults]
+    fields = {field for owner in owners for field in owner.defaults}
+    if owners and not any(owner.defaults.keys() == fields for owner in owners):
+        raise TypeError(
+            f"{name} inherits fields from two flow classes, {owners[0].name} and {owners[1].name}. "
+            "Make one of them a mixin: a plain class, without smp.Flow among its bases."
+        )
 
 
 def _refuse_reserved(name: str, body: Any) -> None:

@@ -124,7 +124,8 @@ class Starter:
 
     def _choose(self, head: Commit) -> tuple[Commit, _Choice | None]:
         """Slow the first time, and then quick, so that a live job cannot keep this one out."""
-        if head.owner is None or (self._options.fresh and head.state != "open"):
+        # A message from `send` makes an ended run an interrupted one.
+        if head.owner is None or (self._options.fresh and self._has_ended(head, head.owner)):
             self._ledger.verify(head)
             return head, _Choice(self._wanted, True)
         if head.owner not in self._resumable:
@@ -133,9 +134,15 @@ class Starter:
             if origin is None:
                 return head, _Choice(self._wanted, True)
             self._resumable[head.owner] = origin
-        origin = self._resumable[head.owner]
-        unread = any(rows for _, rows in inbox.unread(self._disk, head.inbox, origin.run))
-        return head, _Choice(origin, False) if head.state != "finished" or unread else None
+        if head.state == "finished" and self._has_ended(head, head.owner):
+            return head, None
+        return head, _Choice(self._resumable[head.owner], False)
+
+    def _has_ended(self, head: Commit, owner: int) -> bool:
+        if head.state == "open":
+            return False
+        run = self._ledger.origin(owner).run
+        return not any(rows for _, rows in inbox.unread(self._disk, head.inbox, run))
 
     def _resumed_origin(self, head: Commit, stored: Origin) -> Origin | None:
         """None if the run is another job's, and is to be discarded."""

@@ -11,6 +11,7 @@ from smpdc_mpi.core.counts import Stock, Work
 from smpdc_mpi.core.master import Groups
 from smpdc_mpi.core.records import Commit, Origin, Shape, Stamp
 from smpdc_mpi.flows import values
+from smpdc_mpi.flows.context import Arguments
 from smpdc_mpi.flows.errors import Refused, Unreadable
 from smpdc_mpi.flows.flow import Flow
 from smpdc_mpi.flows.keys import Address, address_of, key_of, plain_key, slot_of
@@ -84,6 +85,12 @@ class Run:
         self._open()
         if self._snapshot.commit.number == before[0] or self._origin.run != before[1]:
             raise loss
+
+    @property
+    def args(self) -> Any:
+        """The arguments of `start`, as attributes."""
+        stored = self._origin.arguments
+        return Arguments(**{name: values.decode(stored[name], self._reading) for name in stored})
 
     @property
     def job(self) -> Job:
