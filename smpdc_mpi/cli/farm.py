@@ -153,8 +153,8 @@ def _wake(disk: RealDisk, arguments: dict[str, object]) -> None:
     except (Halt, OSError):  # There is no run yet, or the job will say what is wrong with it.
         return
     origin = status.origin
-    is_ours = origin.arguments == {name: values.encode(each) for name, each in arguments.items()}
-    if is_ours and status.head.owner:
+    stored = {name: values.decode(data) for name, data in origin.arguments.items()}
+    if stored == arguments and status.head.owner:
         message = values.pack_rows([rows.SENT, None, values.encode(("Watch", None, "wake", []))])
         inbox.append(disk, RealClock().nonce(), origin.run, message)
 

@@ -52,6 +52,19 @@ def _write(path: Path, data: bytes) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def set_aside(folder: Path, data: bytes) -> None:
+    """Copy a failing input at once: an effect could be left waiting when the time is up."""
+    digest = digest_of(data)
+    draft = folder / f".{digest}"
+    if not (folder / digest).exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        _write(draft, data)
+        with suppress(FileNotFoundError):  # A fenced job has made the same copy.
+            _sync(draft)
+            draft.replace(folder / digest)
+    _sync_folder(folder)
+
+
 class Corpus:
     def __init__(self, settings: Settings) -> None:
         self.folder = Path(settings.corpus)
@@ -60,7 +73,11 @@ class Corpus:
         self._hidden = self.folder / f".staging-{run[:12]}"
 
     def names(self) -> list[str]:
-        return [name for name in _listed(self.folder) if _DIGEST.fullmatch(name)]
+        return [
+            each.name
+            for each in _listed(self.folder)
+            if _DIGEST.fullmatch(each.name) and each.is_file()
+        ]
 
     def read(self, digest: str) -> bytes | None:
         """None if the file is missing or altered."""
@@ -115,7 +132,7 @@ class Corpus:
         return _verified(self.folder / stage / digest) is not None or self.read(digest) is not None
 
     def private_folders(self) -> set[str]:
-        return {self._name_of(self._hidden / name) for name in _listed(self._hidden)}
+        return {self._name_of(Path(each)) for each in _listed(self._hidden)}
 
     def sweep(self, private_folders: Iterable[str]) -> None:
         for name in private_folders:
@@ -127,6 +144,6 @@ class Corpus:
         return f"{self._hidden.name}/{private_folder.name}"
 
 
-def _listed(folder: Path) -> Iterator[str]:
+def _listed(folder: Path) -> Iterator[os.DirEntry[str]]:
     with suppress(FileNotFoundError), os.scandir(folder) as entries:
-        yield from (entry.name for entry in entries)
+        yield from entries

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 LARGEST_FILE_BYTES = 256 << 20
@@ -15,16 +16,20 @@ def walk(
     """Regular files and links to them, at any depth. Links to folders are not followed."""
     folders = [folder]
     while folders:
-        try:
-            with os.scandir(folders.pop()) as listing:
-                entries = sorted(filter(wanted, listing), key=lambda entry: entry.name)
-        except (FileNotFoundError, NotADirectoryError):
-            continue
-        for entry in entries:
+        for entry in filter(wanted, _entries(folders.pop())):
             if entry.is_dir(follow_symlinks=False):
                 folders.append(entry.path)
             elif os.path.isfile(entry) if entry.is_symlink() else entry.is_file():  # noqa: PTH113
                 yield entry
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as listing:
+            return sorted(listing, key=lambda entry: entry.name)
+    except PermissionError:
+        _leave_out(folder, "it may not be read")
+    return []
 
 
 def contents(paths: Iterable[str]) -> Iterator[bytes]:
@@ -40,5 +45,6 @@ def contents(paths: Iterable[str]) -> Iterator[bytes]:
             _leave_out(path, "it may not be read")
 
 
+@cache  # Seeds are scanned over and over.
 def _leave_out(path: str, cause: str) -> None:
     print(f"{path} is left out of the corpus: {cause}.", file=sys.stderr)

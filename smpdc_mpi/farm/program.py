@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 import smpdc_mpi as smp
-from smpdc_mpi.farm.corpus import Corpus
+from smpdc_mpi.farm.corpus import Corpus, set_aside
 from smpdc_mpi.farm.files import contents
 from smpdc_mpi.farm.seeds import Scanner
 from smpdc_mpi.farm.settings import settings
@@ -33,6 +33,7 @@ def _target() -> Target:
 def start(corpus: str, *command: str) -> None:
     """The arguments are what a farm belongs to. `corpus` is relative to the run directory."""
     folder = _corpus().folder
+    folder.mkdir(parents=True, exist_ok=True)
     _feed([str(folder / name) for name in sorted(_corpus().names())])
     Watch.at().wake()
 
@@ -70,7 +71,7 @@ def observe(digest: str) -> None:
     else:
         _announce(children)
     if outcome != PASSED and (failed := settings().failed):
-        smp.publish(Path(failed, digest), data)
+        set_aside(Path(failed), data)
     record = {"input": digest, "outcome": outcome, "generated": len(written), "children": children}
     smp.emit(record | {"stage": stage})
     Watch.at().glance()
