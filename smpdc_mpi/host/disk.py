@@ -37,6 +37,7 @@ class RealDisk:
     def __init__(self, directory: str | os.PathLike[str]) -> None:
         self.label = os.fspath(directory)
         self.root = Path(directory).absolute()
+        self._durable_folders: set[str] = set()
 
     def names(self, folder: str) -> list[str]:
         try:
@@ -67,7 +68,6 @@ class RealDisk:
             self._make_folder(folder.parent)
         if folder != self.root:
             folder.mkdir(exist_ok=True)
-            sync_folder(folder.parent)
 
     def rename(self, name: str, new_name: str) -> None:
         (self.root / name).replace(self.root / new_name)
@@ -80,6 +80,11 @@ class RealDisk:
 
     def sync(self, folder: str) -> None:
         sync_folder(self.root / folder)
+        if folder not in self._durable_folders:
+            # Whoever made the folder may have been killed before its own name was durable.
+            for parent in Path(folder).parents:
+                sync_folder(self.root / parent)
+            self._durable_folders.add(folder)
 
     def remove_folder(self, folder: str) -> None:
         with suppress(OSError):

@@ -47,12 +47,15 @@ def unread(disk: Disk, cursor: int, run: str) -> Iterator[tuple[int, bytes | Non
     highest = series.highest()
     if highest < cursor:
         raise damaged(disk, series.name(cursor), "is missing")
+    if highest > cursor:
+        # The sender may not have got that far, and a cursor must not outlive its entries.
+        disk.sync(series.folder)
     for number in range(cursor + 1, highest + 1):
         try:
             entry = msgspec.json.decode(read(disk, series.name(number)), type=Entry)
         except FileNotFoundError:
             raise damaged(disk, series.name(number), "is missing", Missing) from None
-        except (msgspec.DecodeError, UnicodeDecodeError):
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             raise damaged(disk, series.name(number), "is cut or altered") from None
         if entry.sha256 != _digest(entry.writer, entry.run, entry.rows):
             raise damaged(disk, series.name(number), "does not match its own hash")

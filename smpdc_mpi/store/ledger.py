@@ -8,6 +8,7 @@ Invariants:
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -16,7 +17,7 @@ from smpdc_mpi.core.records import Commit, Origin
 from smpdc_mpi.flows.errors import TakenOver
 from smpdc_mpi.store.damage import Missing, check_format, damaged
 from smpdc_mpi.store.disk import Disk, read
-from smpdc_mpi.store.series import Series
+from smpdc_mpi.store.series import Series, Unconfirmed
 
 
 def _text(fields: dict[str, Any]) -> bytes:
@@ -43,7 +44,7 @@ class Ledger:
             commit = msgspec.json.decode(data, type=Commit)
         except FileNotFoundError:
             raise damaged(self.disk, name, "is missing", Missing) from None
-        except (msgspec.DecodeError, UnicodeDecodeError, KeyError):
+        except (msgspec.DecodeError, UnicodeDecodeError, KeyError, RecursionError):
             raise damaged(self.disk, name, "is cut or altered") from None
         if commit.number != number:
             raise damaged(self.disk, name, f"holds commit {commit.number}")
@@ -73,8 +74,10 @@ class Ledger:
         """The commit with its hash, or None if another took its number."""
         fields = msgspec.json.decode(msgspec.json.encode(commit))
         fields["hash"] = _hash(fields)
-        if self._series.append(commit.number, _text(fields), commit.writer):
-            return msgspec.structs.replace(commit, hash=fields["hash"])
+        # Only a later incarnation can have trimmed it, and then nobody acts on this one's commit.
+        with suppress(Unconfirmed):
+            if self._series.append(commit.number, _text(fields), commit.writer):
+                return msgspec.structs.replace(commit, hash=fields["hash"])
         return None
 
     def check_fence(self, job: str) -> Commit:

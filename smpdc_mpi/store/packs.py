@@ -1,9 +1,9 @@
 """Packs: HDF5 files that are written once, named by their SHA-256, and never reopened to write.
 
 A pack has three contiguous datasets: `header` (format, incarnation, epoch, rank, serial), `index`
-(offset and size of each block) and `blocks`. HDF5 lays out the file; the contents are streamed into
-their places, so that they are hashed as they are written and the library never holds the GIL, or
-a file lock, over them.
+(offset and size of each block) and `blocks`; the last two are padded with zeros. HDF5 lays out the
+file; the contents are streamed into their places, so that they are hashed as they are written and
+the library never holds the GIL, or a file lock, over them.
 """
 
 from __future__ import annotations

@@ -12,9 +12,13 @@ from collections.abc import Iterable
 from smpdc_mpi.flows.errors import StorageFailed
 from smpdc_mpi.store.disk import Disk, discard, read
 
-_NUMBERED = re.compile(r"\d{12}\.json")
+_NUMBERED = re.compile(r"[0-9]{12}\.json")
 _PRIVATE = ".private"
 _TRIES = 100
+
+
+class Unconfirmed(StorageFailed):
+    """A link reported an error, and the entry that would tell whose it was has been trimmed."""
 
 
 class Series:
@@ -53,7 +57,7 @@ class Series:
     def _try_to_append(self, number: int, data: bytes, private: str) -> bool | None:
         self.disk.write(private, [data])
         if self.highest() != number - 1:
-            return self._holds(number, data)
+            return False
         try:
             self.disk.link(private, self.name(number))
         except (FileExistsError, FileNotFoundError):
@@ -66,13 +70,15 @@ class Series:
 
     def _outcome(self, number: int, data: bytes) -> bool | None:
         """After a link error. The folder is listed first, as a miss could be cached."""
-        return self._holds(number, data) if self.highest() >= number else None
-
-    def _holds(self, number: int, data: bytes) -> bool:
+        if self.highest() < number:
+            return None
         try:
             return read(self.disk, self.name(number)) == data
         except FileNotFoundError:
-            return False
+            raise Unconfirmed(
+                f"The filesystem did not confirm {self.disk.label}/{self.name(number)}, and the "
+                "run has gone on since. It may have been taken in: look before you send it again."
+            ) from None
 
     def trim(self, numbers: Iterable[int]) -> None:
         self._remove_private_files()

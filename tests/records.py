@@ -1,0 +1,50 @@
+"""Stored records with plain defaults, for the tests of `core/` and `store/`."""
+
+from smpdc_mpi.core.counts import Stock, Work
+from smpdc_mpi.core.records import Commit, Seal
+
+
+def commit(**changes):
+    """A run's first refence."""
+    fields = {
+        "number": 1,
+        "previous": "",
+        "writer": "job",
+        "job": "job",
+        "incarnation": 1,
+        "epoch": 0,
+        "refence": 1,
+        "floor": 1,
+        "ranks": 2,
+        "masters": 1,
+        "owner": None,
+        "state": "open",
+        "manifests": [],
+        "inbox": 0,
+        "life": Work(),
+        "groups": [Work()] * changes.get("masters", 1),
+        "recovered": Stock(),
+        "stock": Stock(),
+        "troubles": [],
+    }
+    return Commit(**fields | changes)
+
+
+def seal(rank, **changes):
+    """An empty seal of the first epoch."""
+    fields = {
+        "rank": rank,
+        "incarnation": 1,
+        "epoch": 1,
+        "token": 1,
+        "packs": {},
+        "layers": [],
+        "logs": {},
+        "pending": None,
+        "sent": {},
+        "taken": {},
+        "work": Work(),
+        "stock": Stock(),
+        "troubles": [],
+    }
+    return Seal(**fields | changes)
