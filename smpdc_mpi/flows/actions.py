@@ -10,9 +10,17 @@ from smpdc_mpi.flows import rows, values
 from smpdc_mpi.flows.chance import new_identity
 from smpdc_mpi.flows.context import here, refuse_outside
 from smpdc_mpi.flows.errors import BadValue, Unreadable
+from smpdc_mpi.flows.freezing import Pickle, mark_pickled
 from smpdc_mpi.flows.inputs import declare
 from smpdc_mpi.flows.sources import Source, as_source
-from smpdc_mpi.flows.targets import AnyTarget, Target, check_arguments, freeze_call, only_sends
+from smpdc_mpi.flows.targets import (
+    AnyTarget,
+    Target,
+    check_arguments,
+    freeze_call,
+    only_sends,
+    unwrap,
+)
 from smpdc_mpi.flows.values import Reading
 
 
@@ -28,6 +36,8 @@ def args() -> Any:
 
 def after[*Ts](seconds: float, target: Target[*Ts], *args: *Ts) -> None:
     """Call `target(*args)` once `seconds` have passed, whether or not the job ran meanwhile."""
+    if callable(seconds):
+        raise TypeError("The seconds come first: smp.after(seconds, target, *args).")
     if not math.isfinite(seconds):
         raise ValueError(f"smp.after needs a finite number of seconds, not {seconds}.")
     frozen = freeze_call(target, args)
@@ -51,7 +61,11 @@ def feed(source: Any, fn: AnyTarget, batch: int | None = None) -> None:
         refuse_outside()
     if batch is not None and not (type(batch) is int and batch > 0):
         raise ValueError(f"smp.feed takes a positive integer for `batch`, not {batch!r}.")
+    if callable(source) and not callable(fn):
+        raise TypeError("The source comes first: smp.feed(source, fn).")
     check_arguments(fn, 1)
+    if isinstance(source, list | tuple) and _takes_a_pickle(fn):
+        source = [Pickle(item) for item in source]
     source = as_source(source, batch)
     plan = values.encode((source, fn, batch))
     for path in source._inputs():
@@ -60,6 +74,11 @@ def feed(source: Any, fn: AnyTarget, batch: int | None = None) -> None:
         frozen = values.encode(part)
         argument = (plan, frozen, source.size(part), None, 0, 0, None)
         here.scene.post(rows.PART, new_identity(), argument, len(plan) + len(frozen))
+
+
+def _takes_a_pickle(target: AnyTarget) -> bool:
+    function, given, _ = unwrap(target)
+    return type(mark_pickled(function, (None,), {}, given)[0][0]) is Pickle
 
 
 def _identity_for(target: AnyTarget) -> bytes:

@@ -57,6 +57,10 @@ class _Addressee:
 
     def __getattr__(self, name: str) -> NoReturn:
         spec = self._spec
+        if name == "close":
+            raise AttributeError(
+                f"A flow closes itself. Give {spec.name} a handler that calls self.close()."
+            )
         handlers = ", ".join(spec.handlers) or "none"
         raise AttributeError(
             f"{spec.name} has no handler {name!r}. Its handlers are its public methods: {handlers}."

@@ -16,6 +16,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from smpdc_mpi.flows import values
+from smpdc_mpi.flows.context import here
 from smpdc_mpi.flows.errors import BadValue
 from smpdc_mpi.flows.freezing import Pickle
 from smpdc_mpi.flows.references import compiled
@@ -35,6 +36,12 @@ def default_of(spec: Spec, field: str) -> Any:
 
 
 def fill_with_defaults(flow: Flow) -> None:
+    if here.scene.live:
+        name = flow._spec.name
+        raise TypeError(
+            f"{name}() would be no part of the run, and its state would be lost. "
+            f"Write {name}.at(key): a flow exists from its first message."
+        )
     blank = {"_key": None, "_generation": 0, "_chance": None}
     fields = {field: default_of(flow._spec, field) for field in flow._spec.defaults}
     for name, value in (blank | fields).items():

@@ -17,6 +17,7 @@ _LAYERS = ("flows/", "core/", "store/", "runtime/", "host/")
 _OWN_CODE = (f"{Path(flow.__file__).parents[1]}/{name}" for name in _LAYERS)
 _HIDDEN = (*_OWN_CODE, "<smpdc ")
 _LONGEST_DETAIL = 6000
+_UNFIT_CALL = re.compile(r"(\w+)\.(\w+)\(\) (?:missing|takes|got)")
 _STRAY_ATTRIBUTE = re.compile(r"'(\w+)' object (?:has no )?attribute '(\w+)'")
 
 _short = reprlib.Repr(maxstring=60, maxother=60)
@@ -56,21 +57,32 @@ def account(error: BaseException) -> str:
         return printable(str(error))
     shown = traceback.TracebackException.from_exception(error)
     shown.stack[:] = [frame for frame in shown.stack if is_users(frame.filename)]
-    text = printable("".join(shown.format()).rstrip() + _hint(error))
+    text = printable("".join(shown.format()).rstrip() + _hint(error, shown.stack))
     if len(text) > _LONGEST_DETAIL:
         half = _LONGEST_DETAIL // 2
         return f"{text[:half]}\n...\n{text[-half:]}"
     return text
 
 
-def _hint(error: BaseException) -> str:
+def _hint(error: BaseException, stack: traceback.StackSummary) -> str:
+    line = (stack[-1].line if stack else None) or ""
+    if isinstance(error, TypeError) and (unfit := _UNFIT_CALL.match(str(error))):
+        owner, name = unfit.groups()
+        if (owner, name) == ("Flow", "__init__"):
+            return "\nA flow is not constructed. Write X.at(key): it exists from its first message."
+        if _is_flow(owner) and re.search(rf"\b{owner}\.{name}\(", line):
+            return f"\nTo send a message, name the flow: {owner}.at(key).{name}(...)."
     stray = _STRAY_ATTRIBUTE.match(str(error)) if isinstance(error, AttributeError) else None
-    if stray and any(cls.__name__ == stray[1] for cls in flow.defined):
+    if stray and _is_flow(stray[1]):
         return (
             f"\n{stray[2]!r} is no field of {stray[1]}. A flow's state is its annotated fields: "
             f"check the spelling, or declare it with a default, as in `{stray[2]}: int = 0`."
         )
     return ""
+
+
+def _is_flow(name: str) -> bool:
+    return any(cls.__name__ == name for cls in flow.defined)
 
 
 class Blame:
