@@ -1,0 +1,65 @@
+import pytest
+from jobs import ROOT
+
+import smpdc_mpi as smp
+
+TEXT = "\ufeffthe cat\r\nsaw  the other cat\n\nthe end"
+SMALL = {
+    "words.py": ["a.txt", "--top", "2"],
+    "jacobi.py": ["--size", "10", "--tiles", "3", "--tolerance", "1e-3"],
+    "components.py": ["--vertices", "300", "--edges", "200"],
+}
+
+
+def test_words_prints_the_commonest_and_verifies_them(shell):
+    shell.write("a.txt", TEXT)
+    done = shell.smpdc("run", ROOT / "examples/words.py", "--", *SMALL["words.py"], np=2)
+    assert done.out.split("\n")[:3] == [
+        "           3 the",
+        "           2 cat",
+        "Verified: 8 words, 5 distinct, as in a plain count.",
+    ]
+
+
+@pytest.mark.parametrize("name", ["jacobi.py", "components.py"])
+def test_an_example_verifies_its_answer_on_real_ranks(shell, name):
+    done = shell.smpdc("run", ROOT / "examples" / name, "--", *SMALL[name], np=3)
+    assert "\nVerified: " in done.out
+
+
+@pytest.mark.parametrize(
+    ("name", "right", "wrong"),
+    [
+        ("words.py", ".add(1)", ".add(2)"),
+        ("jacobi.py", "self.grid[-2]", "self.grid[-1]"),
+        ("components.py", "label < self.label", "label > self.label"),
+    ],
+)
+def test_an_examples_check_catches_a_wrong_answer(shell, name, right, wrong):
+    shell.write("a.txt", TEXT)
+    shell.write(name, (ROOT / "examples" / name).read_text().replace(right, wrong))
+    assert "WRONG" in shell.smpdc("run", name, "--", *SMALL[name], code=1).err
+
+
+@pytest.mark.parametrize(
+    ("name", "flow", "small"),
+    [
+        ("jacobi", "Tile", {"= 64": "= 6", "= 1e-4": "= 1e-3", "= 50": "= 5"}),
+        ("components", "Vertex", {"10_000": "60", "6_000": "40"}),
+    ],
+)
+def test_faults_and_ranks_do_not_change_an_examples_answer(tmp_path, name, flow, small):
+    text = (ROOT / f"examples/{name}.py").read_text()
+    for large, less in small.items():
+        text = text.replace(large, less)
+    (path := tmp_path / f"small_{name}.py").write_text(text)
+
+    def answer(run):
+        fields = [
+            (key, state.get("step"), state.get("label")) for key, state in run.states(flow).items()
+        ]
+        return sorted(run.results()), sorted(fields)
+
+    calm = answer(smp.simulate(path, ranks=1, faults=False))
+    assert calm[0]
+    assert answer(smp.simulate(path, ranks=4, seed=1)) == calm
