@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from numbers import Integral, Real
+from typing import Any, Literal, NamedTuple, cast
 
 from smpdc_mpi.flows import rows, values
 from smpdc_mpi.flows.chance import new_identity
 from smpdc_mpi.flows.context import here
-from smpdc_mpi.flows.freezing import pickled_parameters, thaw
+from smpdc_mpi.flows.flow import OwnHandler
+from smpdc_mpi.flows.freezing import mark_pickled, pickled_parameters, thaw
 from smpdc_mpi.flows.targets import (
     AnyTarget,
     Target,
@@ -26,6 +30,7 @@ type Cause = Literal["exception", "signal", "timeout"]
 PLAN, ARGUMENTS, TIMEOUT, RETRIES, DIGEST = range(5)
 
 _CACHED_PLANS = 4096
+_SUSPENDS = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _SMALL = frozenset({int, float, bool, type(None)})
 
 
@@ -45,6 +50,8 @@ class Plan(NamedTuple):
     fn: Callable[..., Any]
     then: AnyTarget | None
     failed: AnyTarget | None
+    then_sends: bool
+    """Whether `then` can be called in the task's process, as it runs none of the user's code."""
 
 
 def submit[*Ts, R](
@@ -56,21 +63,27 @@ def submit[*Ts, R](
     timeout: float | None = None,
 ) -> None:
     """Run `fn(*args)` as a task. It may run again after a kill, but it counts once."""
-    if retries or timeout is not None:
+    if retries != 0 or timeout is not None:
         retries, timeout = checked_limits(retries, timeout)
-    plan, pickles = frozen_plan(fn, len(args), then, failed)
-    size_bytes = len(plan)
-    arguments: Any = args
-    if pickles or not _SMALL.issuperset(map(type, args)):
-        arguments = freeze_arguments(fn, args)
-        size_bytes += len(arguments)
-    here.scene.post(rows.TASK, new_identity(), (plan, arguments, timeout, retries), size_bytes)
+    scene = here.scene
+    try:
+        plan, pickles = scene.plans[fn, len(args), then, failed]
+    except (KeyError, TypeError):
+        plan, pickles = frozen_plan(fn, len(args), then, failed)
+    for argument in args:
+        if pickles or type(argument) not in _SMALL:
+            frozen = freeze_arguments(fn, args)
+            cells = plan, frozen, timeout, retries
+            scene.post(rows.TASK, new_identity(), cells, len(plan) + len(frozen))
+            return
+    size_bytes = len(plan) if len(plan) > rows.SHORT_TEXT else 0
+    scene.post(rows.TASK, new_identity(), (plan, args, timeout, retries), size_bytes)
 
 
-def checked_limits(retries: int, timeout: float | None) -> tuple[int, float | None]:
-    if int(retries) != retries or retries < 0:
+def checked_limits(retries: object, timeout: object) -> tuple[int, float | None]:
+    if not isinstance(retries, Integral) or int(retries) < 0:
         raise ValueError(f"`retries` is a count of further tries, not {retries!r}.")
-    if timeout is not None and not timeout > 0:
+    if timeout is not None and not (isinstance(timeout, Real) and float(timeout) > 0):
         raise ValueError(f"`timeout` is a positive number of seconds or None, not {timeout!r}.")
     return int(retries), None if timeout is None else float(timeout)
 
@@ -79,33 +92,50 @@ def frozen_plan(
     fn: Callable[..., Any], count: int, then: AnyTarget | None, failed: AnyTarget | None
 ) -> tuple[bytes, bool]:
     """The checked and encoded plan, and whether `fn` has pickled parameters."""
-    key, plans = (fn, count, then, failed), here.scene.plans
-    try:
-        known: tuple[bytes, bool] = plans[key]
-    except (KeyError, TypeError):
-        if only_sends(fn):
-            raise TypeError(
-                "A task or effect runs a module-level function. To reach a flow, call its handler."
-            ) from None
-        check_arguments(fn, count)
-        for target in (then, failed):
-            if target is not None:
-                check_arguments(target, 1)
-        known = values.encode((fn, then, failed)), bool(pickled_parameters(unwrap(fn)[0]))
-        _remember(key, known, (fn, then, failed))
+    with suppress(KeyError, TypeError):
+        return cast(tuple[bytes, bool], here.scene.plans[fn, count, then, failed])
+    _check_function(fn)
+    check_arguments(fn, count)
+    for target in (then, failed):
+        if target is not None:
+            check_arguments(target, 1)
+    # Remembered as it is, `self.handler` would keep its flow and its caller's frame alive.
+    then, failed = (each.target if type(each) is OwnHandler else each for each in (then, failed))
+    known = values.encode((fn, then, failed)), bool(pickled_parameters(unwrap(fn)[0]))
+    _remember((fn, count, then, failed), known, (fn, then, failed))
     return known
+
+
+def _check_function(fn: Callable[..., Any]) -> None:
+    if only_sends(fn):
+        raise TypeError(
+            "A task or effect runs a module-level function. To reach a flow, call its handler."
+        )
+    function = unwrap(fn)[0]
+    if getattr(getattr(function, "__code__", None), "co_flags", 0) & _SUSPENDS:
+        raise TypeError(
+            f"{function.__qualname__} is `async` or a generator, so calling it would run nothing. "
+            "Pass a plain function that runs it, with asyncio.run() or list()."
+        )
 
 
 def thawed_plan(frozen: bytes) -> Plan:
     plan: Plan | None = here.scene.plans.get(frozen)
     if plan is None:
-        plan = Plan(*values.decode(frozen))
+        fn, then, failed = values.decode(frozen)
+        plan = Plan(fn, then, failed, only_sends(then))
         _remember(frozen, plan, plan)
     return plan
 
 
 def thawed_arguments(arguments: Any) -> tuple[Any, ...]:
     return thaw(arguments)[0] if type(arguments) is bytes else tuple(arguments)
+
+
+def storable(fn: AnyTarget, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Thawed arguments in a form that can be sent on, whatever their receiver's annotations."""
+    function, given, _ = unwrap(fn)
+    return mark_pickled(function, args, {}, given)[0]
 
 
 def _remember(key: object, value: object, targets: tuple[Any, ...]) -> None:

@@ -5,9 +5,11 @@ rank can read too. Whoever gets the token has the task, so the rank can take bac
 started while a long task runs.
 """
 
+import ctypes
 import faulthandler
 import io
 import os
+import select
 import signal
 import struct
 import sys
@@ -25,7 +27,6 @@ from smpdc_mpi.host.disk import RealDisk
 from smpdc_mpi.host.launcher import die_with_parent
 from smpdc_mpi.runtime.loading import revive
 from smpdc_mpi.runtime.local_modules import ModuleCode
-from smpdc_mpi.runtime.ports import Crash
 from smpdc_mpi.runtime.worker import Worker
 
 HEAD = struct.Struct("<BQ")
@@ -33,6 +34,8 @@ HEAD = struct.Struct("<BQ")
 SETUP, REFENCE, BATCH, READY, RETURNED, RAISED = range(6)
 
 _PIECE_BYTES = 1 << 16
+_TAKEN_WHOLE_BYTES = select.PIPE_BUF - HEAD.size
+_LIBC = ctypes.CDLL(None)
 
 
 class Setup(msgspec.Struct):
@@ -49,6 +52,13 @@ class _Child:
         self._tokens = tokens
         self._outcomes = outcomes
         self._rope = rope
+        self._home = os.open(".", getattr(os, "O_PATH", os.O_RDONLY))
+        self._worker: Worker | None = None
+        os.register_at_fork(after_in_child=self._forked)
+
+    def _forked(self) -> None:
+        if self._worker:
+            self._worker.is_a_fork = True
 
     def serve(self) -> None:
         setup = msgspec.msgpack.decode(self._order()[1], type=Setup)
@@ -65,27 +75,34 @@ class _Child:
             if kind == REFENCE:
                 worker = Worker(loaded, msgspec.msgpack.decode(data, type=Commit), disk, time.time)
                 worker.enter()
+                self._worker = worker
             else:
                 self._work_through(worker, unpack_rows(data))
                 self._ring()
 
     def _work_through(self, worker: Worker, batch: Rows) -> None:
-        pid = os.getpid()
+        home, tokens, outcomes, head = self._home, self._tokens, self._outcomes, HEAD.pack
         for row, run in worker.tries(batch):
-            outcome = run(row)
-            if os.getpid() != pid:  # The task forked, and its copy has come back here.
+            os.fchdir(home)  # Where a task starts must not depend on which ran before it.
+            try:
+                outcome = run(row)
+            except BaseException as error:  # Such as asyncio's CancelledError.
+                outcome = worker.crashed(error)
+            if worker.is_a_fork:
+                _flush_output()
                 os._exit(0)
             # Before the report: after it, a token could be one of the next batch.
             try:
-                goes_on = os.read(self._tokens, 1)
+                goes_on = os.read(tokens, 1)
             except BlockingIOError:
                 goes_on = b""
-            if not goes_on:
                 _flush_output()
-            if type(outcome) is Crash:
+            if type(outcome) is not bytes:
                 self._report(RAISED, msgspec.msgpack.encode(outcome))
+            elif len(outcome) <= _TAKEN_WHOLE_BYTES:
+                os.write(outcomes, head(RETURNED, len(outcome)) + outcome)
             else:
-                self._report(RETURNED, outcome)  # type: ignore[arg-type]
+                self._report(RETURNED, outcome)
             if not goes_on:
                 return
 
@@ -97,9 +114,6 @@ class _Child:
         return kind, self._orders.read(size_bytes)
 
     def _report(self, kind: int, data: bytes) -> None:
-        if len(data) < _PIECE_BYTES // 16 - HEAD.size:  # The pipe takes this much whole.
-            os.write(self._outcomes, HEAD.pack(kind, len(data)) + data)
-            return
         os.write(self._outcomes, HEAD.pack(kind, len(data)))
         left = memoryview(data)
         while left:
@@ -115,6 +129,7 @@ def _flush_output() -> None:
     with suppress(OSError, ValueError, AttributeError):
         sys.stdout.flush()
         sys.stderr.flush()
+    _LIBC.fflush(None)  # The process ends by a kill, which would lose what C code has printed.
 
 
 def main() -> None:

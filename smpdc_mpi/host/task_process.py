@@ -2,12 +2,14 @@
 
 import fcntl
 import os
+import select
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
 from contextlib import suppress
+from pathlib import Path
 from typing import IO
 
 from smpdc_mpi.host.launcher import child_environment
@@ -44,6 +46,7 @@ class TaskProcess:
             start_new_session=True,
         )
         witness.guard(self._process.pid)
+        self._strays: set[int] = set()
         os.close(their_orders)
         os.close(their_outcomes)
         self._unread = bytearray()
@@ -80,30 +83,59 @@ class TaskProcess:
             return 0
 
     def frames(self) -> list[tuple[int, bytes]]:
-        unread, frames, start = self._unread, [], 0
-        try:
+        with suppress(BlockingIOError):
             while data := os.read(self._outcomes, 1 << 16):
-                unread += data
-        except BlockingIOError:
-            pass
-        while len(unread) - start >= HEAD.size:
-            kind, size_bytes = HEAD.unpack_from(unread, start)
-            end = start + HEAD.size + size_bytes
-            if end > len(unread):
-                break
-            frames.append((kind, bytes(unread[start + HEAD.size : end])))
-            start = end
-        del unread[:start]
+                self._unread += data
+        frames, start, head, head_bytes = [], 0, HEAD.unpack_from, HEAD.size
+        with memoryview(self._unread) as unread:
+            total_bytes = len(unread)
+            while (body := start + head_bytes) <= total_bytes:
+                kind, size_bytes = head(unread, start)
+                if body + size_bytes > total_bytes:
+                    break
+                start = body + size_bytes
+                frames.append((kind, unread[body:start].tobytes()))
+        del self._unread[:start]
         return frames
 
     @property
     def exit_code(self) -> int | None:
         return self._process.poll()
 
+    def follow_cpus(self) -> None:
+        cpus = os.sched_getaffinity(0)
+        for pid in _family(self._process.pid) if self.exit_code is None else ():
+            for thread in _threads(pid):
+                with suppress(OSError):
+                    os.sched_setaffinity(int(thread.name), cpus)
+
+    def find_strays(self) -> None:
+        """Note the process groups that its children have made, so that they end with it too."""
+        groups = set()
+        for pid in _family(self._process.pid) if self.exit_code is None else ():
+            with suppress(OSError):
+                groups.add(os.getpgid(pid))
+        if self.exit_code is None:  # Once it has died, its children are no longer listed.
+            self._keep_strays(groups - {self._process.pid})
+
+    def forget_strays(self) -> None:
+        """For when nobody will look for a while: a group's number can go to a stranger."""
+        self._keep_strays(set())
+
+    def _keep_strays(self, groups: set[int]) -> None:
+        for group in groups - self._strays:
+            self._witness.guard(group)
+        for group in self._strays - groups:
+            self._witness.release(group)
+        self._strays = groups
+
     def end(self) -> str:
         """Kill it with all that it has started. Returns where it was, if it crashed."""
-        with suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self.find_strays()
+        for group in (self._process.pid, *self._strays):
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, signal.SIGKILL)
+        self.forget_strays()
         self._process.wait()
         self._witness.release(self._process.pid)
         for thread in (self._writer, *self._relays):
@@ -116,15 +148,39 @@ class TaskProcess:
             return file.read().decode(errors="replace").partition("\nExtension modules")[0].strip()
 
 
+def _threads(pid: int) -> list[Path]:
+    with suppress(OSError):
+        return list(Path(f"/proc/{pid}/task").iterdir())
+    return []
+
+
+def _family(pid: int) -> list[int]:
+    """The process and its descendants."""
+    family = [pid]
+    for member in family:
+        for thread in _threads(member):
+            with suppress(OSError):
+                family += map(int, (thread / "children").read_bytes().split())
+    return family
+
+
 def _relay_lines(source: IO[bytes], descriptor: int) -> None:
     """Whole lines only, so that the output of several ranks' tasks does not interleave."""
     pending = b""
-    with source, open(descriptor, "wb", closefd=False) as sink, suppress(OSError):
+    with source, suppress(OSError):
         while data := os.read(source.fileno(), 1 << 16):
             pending += data
             end = len(pending) if len(pending) > _LONGEST_LINE_BYTES else pending.rfind(b"\n") + 1
-            sink.write(pending[:end])
-            sink.flush()
+            _write_lines(descriptor, pending[:end])
             pending = pending[end:]
         if pending:
-            sink.write(pending + b"\n")
+            _write_lines(descriptor, pending + b"\n")
+
+
+def _write_lines(descriptor: int, lines: bytes) -> None:
+    """In pieces that a pipe takes whole, so that the launcher never finds half a line in it."""
+    start = 0
+    while start < len(lines):
+        end = lines.rfind(b"\n", start, start + select.PIPE_BUF) + 1
+        end = end or lines.find(b"\n", start) + 1 or len(lines)
+        start += os.write(descriptor, lines[start:end])

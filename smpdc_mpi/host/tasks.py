@@ -4,7 +4,6 @@ import os
 import signal
 import sys
 import time
-from collections import deque
 from functools import partial
 from pathlib import Path
 
@@ -22,8 +21,16 @@ from smpdc_mpi.runtime.ports import Crash, Outcome
 
 # A scheduler signals every process of a job. A task that dies of it has not failed, so its death
 # is held back until the rank would have had the signal too.
-_MEANT_FOR_THE_JOB = {signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGKILL}
+_MEANT_FOR_THE_JOB = {
+    signal.SIGHUP,
+    signal.SIGINT,
+    signal.SIGKILL,
+    signal.SIGTERM,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+}
 _DOUBT_S = 0.25
+_STRAYS_S = 0.1
 
 
 class RealTasks:
@@ -40,10 +47,11 @@ class RealTasks:
         self._spawn = partial(TaskProcess, witness, rope, str(Path.cwd()))
         self._process: TaskProcess | None = None
         self._refence: Commit | None = None
-        self._timeouts_s: deque[float | None] = deque()
+        self._timeouts_s: list[float | None] = []
         self._since_s: float | None = None
         """When the current task began, at the latest. None while the process starts."""
         self._died_s: float | None = None
+        self._strays_at_s = 0.0
 
     @property
     def is_busy(self) -> bool:
@@ -69,14 +77,24 @@ class RealTasks:
             return []
         exit_code = self._process.exit_code  # First: what it wrote before dying still counts.
         frames, now_s = self._process.frames(), time.monotonic()
+        if self.hushed:  # The signal came just now, and these may be its doing.
+            return []
         if frames:
             self._since_s = now_s
-            outcomes = [_outcome(kind, data) for kind, data in frames if kind != child.READY]
-            for _ in outcomes:
-                self._timeouts_s.popleft()
+            outcomes: list[Outcome] = [
+                data if kind == child.RETURNED else msgspec.msgpack.decode(data, type=Crash)
+                for kind, data in frames
+                if kind != child.READY
+            ]
+            del self._timeouts_s[: len(outcomes)]
+            if not self._timeouts_s:
+                self._process.forget_strays()
             return outcomes
         if exit_code is not None:
             return self._death(exit_code, now_s)
+        if now_s >= self._strays_at_s:
+            self._strays_at_s = now_s + _STRAYS_S
+            self._process.find_strays()
         timeout_s = self._timeouts_s[0]
         if timeout_s and self._since_s and now_s - self._since_s > timeout_s:
             self.kill()
@@ -98,9 +116,13 @@ class RealTasks:
 
     def recall(self) -> int:
         count = self._process.take_tokens() if self._process else 0
-        for _ in range(count):
-            self._timeouts_s.pop()
+        del self._timeouts_s[len(self._timeouts_s) - count :]
         return count
+
+    def follow_cpus(self) -> None:
+        """Give the task process, and all that it has started, the CPUs that this rank has now."""
+        if self._process:
+            self._process.follow_cpus()
 
     def kill(self) -> None:
         self._end()
@@ -110,7 +132,3 @@ class RealTasks:
         self._refence = self._since_s = self._died_s = None
         self._timeouts_s.clear()
         return process.end() if process else ""
-
-
-def _outcome(kind: int, data: bytes) -> Outcome:
-    return data if kind == child.RETURNED else msgspec.msgpack.decode(data, type=Crash)

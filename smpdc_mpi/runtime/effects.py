@@ -44,6 +44,5 @@ class Effects:
 
 
 def remove_receipts(disk: Disk, requests: list[str]) -> None:
-    known = receipts.listed(disk)
     for request in requests:
-        receipts.remove(disk, request, known.get(request, []))
+        receipts.remove(disk, request)

@@ -2,13 +2,14 @@
 
 from collections import deque
 from dataclasses import dataclass, field
-from itertools import chain, groupby
+from itertools import chain, groupby, repeat, starmap
 from typing import cast
 
 from smpdc_mpi.core.counts import Trouble
 from smpdc_mpi.core.records import Commit
 from smpdc_mpi.flows import rows
 from smpdc_mpi.flows.rows import CELLS, Row, each
+from smpdc_mpi.flows.tasks import DIGEST
 from smpdc_mpi.flows.values import pack_rows
 from smpdc_mpi.runtime.backlog import Backlog, Image
 from smpdc_mpi.runtime.depot import Depot, Parcel
@@ -20,6 +21,8 @@ from smpdc_mpi.runtime.verdicts import Verdicts, spell_task
 BATCH_S = 0.005
 _LARGEST_BATCH = 1024
 _WORTH_KEEPING_S = 0.05
+# Every seal names the running task.
+_WORTH_SPELLING_BYTES = 1 << 18
 
 
 @dataclass
@@ -31,7 +34,9 @@ class Salvage:
 
 
 def _name(row: Row) -> bytes:
-    return pack_rows(list(row))
+    """The same on every try."""
+    code, key, argument = row
+    return pack_rows([code, key, argument[DIGEST] if code == rows.EFFECT else argument[:DIGEST]])
 
 
 class TaskRunner:
@@ -85,7 +90,8 @@ class TaskRunner:
                     self._crashed(cast(Crash, crash))
             else:
                 sent = cast(list[bytes], list(alike))
-                self._verdicts.returned([self.in_hand.popleft() for _ in sent], sent)
+                done = list(starmap(self.in_hand.popleft, repeat((), len(sent))))
+                self._verdicts.returned(done, sent)
         if not self.in_hand:
             fitting = self._batch_size * BATCH_S / max(now_s - self.started_s, 1e-6)
             self._batch = max(1, min(int(fitting), 4 * self._batch, _LARGEST_BATCH))
@@ -114,7 +120,9 @@ class TaskRunner:
 
     def seal(self) -> tuple[list[Parcel], list[Trouble]]:
         self._uncommitted, self._unsealed = self._unsealed, {}
-        running = [Trouble("running", *spell_task(self.in_hand[0]))] if self.in_hand else []
+        running = []
+        if self.in_hand:
+            running.append(Trouble("running", *spell_task(self.in_hand[0], _WORTH_SPELLING_BYTES)))
         in_hand = self._image.parcels(chain.from_iterable(self.in_hand))
         return [*in_hand, *self.queue.parcels], running
 

@@ -1,20 +1,21 @@
 """What becomes of a task's or effect's try: its sends, another try, `failed`, or parking."""
 
+import math
 from itertools import chain
 from typing import Any, Literal
 
 from smpdc_mpi.core.counts import Trouble, Work
 from smpdc_mpi.flows import rows
-from smpdc_mpi.flows.freezing import mark_pickled
 from smpdc_mpi.flows.keys import key_of
-from smpdc_mpi.flows.rows import Row
-from smpdc_mpi.flows.targets import deliver, describe, unwrap
+from smpdc_mpi.flows.rows import Row, weight_bytes
+from smpdc_mpi.flows.targets import deliver, describe
 from smpdc_mpi.flows.tasks import (
     ARGUMENTS,
     DIGEST,
     PLAN,
     RETRIES,
     Failure,
+    storable,
     thawed_arguments,
     thawed_plan,
 )
@@ -29,11 +30,14 @@ from smpdc_mpi.runtime.ports import Crash
 _TRIED = DIGEST + 1
 
 
-def spell_task(row: Row) -> tuple[str, str]:
-    """The function's name, and the whole call."""
+def spell_task(row: Row, most_bytes: float = math.inf) -> tuple[str, str]:
+    """The function's name, and the whole call. Larger arguments than this are not decoded."""
     code, key, argument = row
     try:
-        name, args = describe(thawed_plan(argument[PLAN]).fn), thawed_arguments(argument[ARGUMENTS])
+        name = describe(thawed_plan(argument[PLAN]).fn)
+        if (size_bytes := weight_bytes(argument)) > most_bytes:
+            return name, f"{name}(<{size_bytes:,} bytes>)"
+        args = thawed_arguments(argument[ARGUMENTS])
     except USER_ERRORS:
         return "a task", "a task"
     if code == rows.EFFECT:
@@ -86,14 +90,12 @@ class Verdicts:
     @staticmethod
     def _tell(row: Row, crash: Crash) -> bool:
         code, key, argument = row
-        fn, _, failed = thawed_plan(argument[PLAN])
+        fn, _, failed, _ = thawed_plan(argument[PLAN])
         if failed is None:
             return False
-        function, given, _ = unwrap(fn)
-        args: tuple[Any, ...] = thawed_arguments(argument[ARGUMENTS])
-        args, _ = mark_pickled(function, args, {}, given)
+        args = storable(fn, thawed_arguments(argument[ARGUMENTS]))
         failure = Failure(args[code == rows.EFFECT :], crash.cause, crash.traceback)
-        deliver(failed, failure, pack_rows([key, "failed"]))
+        deliver(failed, failure, pack_rows([code, key, "failed"]))
         return True
 
     def _trouble(self, row: Row, crash: Crash) -> Trouble:

@@ -2,23 +2,29 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import repeat
 from typing import Any
 
 from smpdc_mpi.core.records import Commit
 from smpdc_mpi.flows import rows, values
 from smpdc_mpi.flows.chance import Activity
 from smpdc_mpi.flows.context import Arguments, Scene, here
+from smpdc_mpi.flows.errors import Damaged, TakenOver
 from smpdc_mpi.flows.keys import SLOTS, key_of
 from smpdc_mpi.flows.resource import Ticket
 from smpdc_mpi.flows.rows import Row, Rows, each
 from smpdc_mpi.flows.targets import deliver
 from smpdc_mpi.flows.tasks import ARGUMENTS, DIGEST, PLAN, thawed_arguments, thawed_plan
+from smpdc_mpi.flows.values import pack_rows
 from smpdc_mpi.runtime.failures import USER_ERRORS, account, reason
 from smpdc_mpi.runtime.loading import Loaded
 from smpdc_mpi.runtime.ports import Crash, Outcome
 from smpdc_mpi.runtime.program import Binding
 from smpdc_mpi.store import receipts
 from smpdc_mpi.store.disk import Disk
+from smpdc_mpi.store.ledger import Ledger
+
+_TRUSTED_S = 0.1
 
 
 class Worker(Scene):
@@ -33,7 +39,11 @@ class Worker(Scene):
         super().__init__(Arguments(**arguments), origin.seed)
         self.now_s = wall_s  # type: ignore[method-assign]
         self.token = refence.number
+        self.is_a_fork = False
+        """A task has forked, and this is its copy, whose exceptions are no task's outcome."""
         self._run = origin.run
+        self._job = refence.job
+        self._checked_s = 0.0
         self._disk = disk
         self._binding = Binding(loaded, origin.schema)
         self._sent: Rows = []
@@ -51,39 +61,60 @@ class Worker(Scene):
     def overflow(self, buffer: Rows) -> None:
         """As for `weigh`."""
 
+    def check_fence(self) -> None:
+        Ledger(self._disk).check_fence(self._job)
+
+    def _check_fence_now_and_then(self) -> None:
+        """So that a job that wakes after a takeover does not repeat all of its waiting effects."""
+        if abs((now_s := self.now_s()) - self._checked_s) > _TRUSTED_S:
+            with suppress(OSError, Damaged):
+                self.check_fence()
+            self._checked_s = now_s
+
     def tries(self, batch: Rows) -> Iterator[tuple[Row, Callable[[Row], Outcome]]]:
         """Each row of a batch, and what runs it."""
-        if batch[0] == rows.TASK:
-            return ((row, self._task) for row in each(batch))
-        known = receipts.listed(self._disk)
-        return ((row, lambda row: self._effect(row, known)) for row in each(batch))
+        return zip(each(batch), repeat(self._task if batch[0] == rows.TASK else self._effect))
 
     def _task(self, row: Row, ticket: Ticket | None = None) -> Outcome:
         _, identity, argument = row
-        if ticket:
-            identity = values.pack_rows([identity])
         here.actor = Activity(identity)
         try:
-            fn, then, _ = thawed_plan(argument[PLAN])
-            args = thawed_arguments(argument[ARGUMENTS])
+            plan, args = argument[PLAN], argument[ARGUMENTS]
+            fn, then, _, then_sends = self.plans.get(plan) or thawed_plan(plan)
+            if type(args) is bytes:
+                args = thawed_arguments(args)
             result = fn(ticket, *args[1:]) if ticket else fn(*args)
-            if then is not None:
+            if then_sends:
+                then(result)  # type: ignore[misc]
+            elif then is not None:
                 deliver(then, result, identity + b">")
-            return values.pack_rows(self._sent)
+            return pack_rows(self._sent)
         except USER_ERRORS as error:
-            self.inputs.clear()
-            return Crash("exception", reason(error), account(error))
+            return self.crashed(error)
         finally:
             self._sent.clear()
 
-    def _effect(self, row: Row, known: dict[str, list[int]]) -> Outcome:
-        _, address, argument = row
+    def crashed(self, error: BaseException) -> Crash:
+        if self.is_a_fork:
+            raise error
+        self.inputs.clear()
+        return Crash("exception", reason(error), account(error))
+
+    def _effect(self, row: Row) -> Outcome:
+        code, address, argument = row
         request = receipts.request_id(self._run, address, argument[DIGEST])
-        outcome: Outcome | None = receipts.outcome(self._disk, request, known.get(request, []))
-        if outcome is None:
-            key: Any = key_of(address)
-            outcome = self._task(row, Ticket(self._run, key, self.token))
-            if not isinstance(outcome, Crash):
-                with suppress(OSError):  # The commit will meet the same fault, and report it.
-                    receipts.write(self._disk, request, self.token, outcome)
+        # Faults of the disk are left to the commit, which will meet them too, and report them.
+        with suppress(OSError):
+            if (receipt := receipts.outcome(self._disk, request)) is not None:
+                return receipt
+        try:
+            self._check_fence_now_and_then()
+        except TakenOver as fenced:
+            return self.crashed(fenced)
+        key: Any = key_of(address)
+        ticket = Ticket(self._run, key, self.token)
+        outcome = self._task((code, pack_rows([address]), argument), ticket)
+        if not isinstance(outcome, Crash):
+            with suppress(OSError):
+                receipts.write(self._disk, request, self.token, outcome)
         return outcome

@@ -5,7 +5,6 @@ Losing one costs a repeat of its effect, which the resource must bear anyway.
 """
 
 import hashlib
-from collections import defaultdict
 from contextlib import suppress
 
 from smpdc_mpi.flows.keys import Address
@@ -13,6 +12,9 @@ from smpdc_mpi.flows.values import pack_rows
 from smpdc_mpi.store.disk import Disk, discard, read
 
 _FOLDER = "receipts"
+# A receipt is its job's token, a checksum of request and outcome, and the outcome.
+_TOKEN_BYTES = 8
+_HEAD_BYTES = _TOKEN_BYTES + 32
 
 
 def request_id(run: str, address: Address, digest: bytes) -> str:
@@ -20,41 +22,38 @@ def request_id(run: str, address: Address, digest: bytes) -> str:
 
 
 def _check(request: str, outcome: bytes) -> bytes:
-    return hashlib.sha256(request.encode() + outcome).digest()
+    check = hashlib.sha256(request.encode())
+    check.update(outcome)
+    return check.digest()
 
 
 def write(disk: Disk, request: str, token: int, outcome: bytes) -> None:
     """Not synced: the commit that follows is what makes an outcome durable."""
-    with suppress(FileExistsError):
-        name = f"{_FOLDER}/{request}.{token}"
-        disk.write(name, [_check(request, outcome), outcome], durable=False)
+    pieces = [token.to_bytes(_TOKEN_BYTES), _check(request, outcome), outcome]
+    try:
+        disk.write(f"{_FOLDER}/{request}", pieces, durable=False)
+    except FileExistsError:  # It is torn, or another job's, and this one is as good.
+        remove(disk, request)
+        disk.write(f"{_FOLDER}/{request}", pieces, durable=False)
 
 
-def listed(disk: Disk) -> dict[str, list[int]]:
-    """The tokens under which each request has a receipt."""
-    found: defaultdict[str, list[int]] = defaultdict(list)
-    for name in disk.names(_FOLDER):
-        request, _, token = name.partition(".")
-        if token.isdecimal():
-            found[request].append(int(token))
-    return found
+def outcome(disk: Disk, request: str) -> bytes | None:
+    try:
+        data = read(disk, f"{_FOLDER}/{request}")
+    except FileNotFoundError:
+        return None
+    found = data[_HEAD_BYTES:]
+    return found if data[_TOKEN_BYTES:_HEAD_BYTES] == _check(request, found) else None
 
 
-def outcome(disk: Disk, request: str, tokens: list[int]) -> bytes | None:
-    for token in tokens:
-        with suppress(FileNotFoundError):
-            data = read(disk, f"{_FOLDER}/{request}.{token}")
-            if data[:32] == _check(request, data[32:]):
-                return data[32:]
-    return None
-
-
-def remove(disk: Disk, request: str, tokens: list[int]) -> None:
-    for token in tokens:
-        discard(disk, f"{_FOLDER}/{request}.{token}")
+def remove(disk: Disk, request: str) -> None:
+    discard(disk, f"{_FOLDER}/{request}")
 
 
 def sweep(disk: Disk, token: int) -> None:
-    """For a finished run. A higher token would be a later job's."""
-    for request, tokens in listed(disk).items():
-        remove(disk, request, [each for each in tokens if each <= token])
+    """For a finished run. A whole receipt with a higher token would be a later job's."""
+    for request in disk.names(_FOLDER):
+        with suppress(FileNotFoundError):
+            theirs = int.from_bytes(read(disk, f"{_FOLDER}/{request}")[:_TOKEN_BYTES])
+            if theirs <= token or outcome(disk, request) is None:
+                remove(disk, request)
