@@ -3,8 +3,10 @@
 from collections import deque
 from collections.abc import Iterator
 
-from smpdc_mpi.flows.rows import CELLS, Rows
+from smpdc_mpi.flows.rows import CELLS, Rows, weight_bytes
 from smpdc_mpi.runtime.depot import Depot, Parcel
+
+_PIECE_BYTES = 1 << 20
 
 
 class Backlog:
@@ -28,9 +30,15 @@ class Backlog:
         other.count = other.size_bytes = 0
 
     def put_back(self, rows: Rows) -> None:
-        if rows:
-            self.append(self._depot.packed(rows))
-            self.parcels.rotate(1)
+        """In pieces: the copies of a message to all share one argument until they are packed."""
+        end, size_bytes = len(rows), 0
+        for start in range(end - CELLS, -1, -CELLS):
+            size_bytes += weight_bytes(rows[start + 2])
+            if size_bytes >= _PIECE_BYTES or start == 0:
+                self.append(self._depot.packed(rows[start:end]))
+                self.parcels.rotate(1)
+                self._depot.make_room()
+                end, size_bytes = start, 0
 
     def peek(self, most: int) -> Rows:
         """Some of the first rows, at least one. They must not be changed."""

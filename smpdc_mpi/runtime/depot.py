@@ -47,6 +47,9 @@ class Depot:
         self._resident: dict[Parcel, int] = {}
         self._stored: dict[Parcel, None] = {}
         self._unnamed: set[str] = set()
+        """The packs spilled since the last seal. No commit's winner will delete them."""
+        self._of_parcels: set[str] = set()
+        """Those of them that hold nothing but parcels."""
 
     def of_rows(self, rows: Rows, heavy_bytes: int) -> Parcel:
         count = len(rows) // CELLS
@@ -115,7 +118,7 @@ class Depot:
                 else:
                     blocks[parcel] = writer.add(self.data(parcel))
         if writer.size_bytes:
-            self._unnamed.add(writer.id)
+            self._of_parcels.add(writer.id)
         for parcel, block in blocks.items():
             parcel.block, parcel.rows, parcel.data = block, None, None
             self._stored[parcel] = None
@@ -131,6 +134,7 @@ class Depot:
                 self.shelf.add({writer.id: writer.write(self.shelf.disk)})
             except OSError as error:
                 raise storage_failed(self.shelf.disk, error) from None
+            self._unnamed.add(writer.id)
 
     def writer(self) -> PackWriter:
         self._serial += 1
@@ -139,8 +143,12 @@ class Depot:
 
     def _delete_spent_spills(self) -> None:
         needed = {parcel.block.pack for parcel in self._stored if parcel.block}
-        for pack_id in sorted(self._unnamed - needed):
-            self._unnamed.remove(pack_id)
+        self._delete(self._of_parcels - needed)
+
+    def _delete(self, unnamed: set[str]) -> None:
+        self._unnamed -= unnamed
+        self._of_parcels -= unnamed
+        for pack_id in sorted(unnamed):
             discard(self.shelf.disk, self.shelf.forget(pack_id).name)
 
     def count_live(self, live: dict[str, Live]) -> None:
@@ -161,8 +169,8 @@ class Depot:
 
     def keep_only(self, named: set[str]) -> dict[str, Pack]:
         """A seal names these packs. The commit's winner deletes those that it named before."""
-        self._delete_spent_spills()
-        self._unnamed.clear()
+        self._delete(self._unnamed - named)
+        self._unnamed, self._of_parcels = set(), set()
         for pack_id in self.shelf.packs.keys() - named:
             self.shelf.forget(pack_id)
         return dict(self.shelf.packs)

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 
 from smpdc_mpi.core.records import Pack
 
-# Packs with this much are not joined for their number alone: the pause would be too long.
-_SETTLED_BYTES = 8 << 20
 _SETTLED_ROWS = 30_000
 _SMALLEST_TIER_BYTES = 16 << 10
 _IGNORED_GARBAGE_BYTES = 32 << 10
-_GIVEN_UP_AT_ONCE_BYTES = 32 << 20
+_LEAST_AT_ONCE_BYTES = 4 << 20
+_MOST_AT_ONCE_BYTES = 32 << 20
 
 
 @dataclass(slots=True)
@@ -25,14 +24,20 @@ class Live:
     """States, which cost far more to write again than bytes do to copy."""
 
 
-def victims(packs: Mapping[str, Pack], live: Mapping[str, Live], fan_in: int) -> set[str]:
+def victims(
+    packs: Mapping[str, Pack], live: Mapping[str, Live], fan_in: int, budget_bytes: int = 1 << 29
+) -> set[str]:
+    """What is copied passes through memory, so a small budget means less at once."""
+    at_once_bytes = min(max(budget_bytes // 8, _LEAST_AT_ONCE_BYTES), _MOST_AT_ONCE_BYTES)
+    # Larger packs are not joined for their number alone: the pause would be too long.
+    settled_bytes = at_once_bytes // 4
     wanted: list[str] = []
     tiers: defaultdict[int, list[str]] = defaultdict(list)
     for pack_id, use in live.items():
         garbage_bytes = packs[pack_id].size_bytes - use.size_bytes
         if garbage_bytes > max(use.size_bytes // 2, _IGNORED_GARBAGE_BYTES):
             wanted.append(pack_id)
-        elif use.size_bytes < _SETTLED_BYTES and use.rows < _SETTLED_ROWS:
+        elif use.size_bytes < settled_bytes and use.rows < _SETTLED_ROWS:
             tier = ((use.size_bytes // _SMALLEST_TIER_BYTES).bit_length() + 2) // 3
             tiers[tier].append(pack_id)
     wanted += [pack_id for tier in tiers.values() if len(tier) >= fan_in for pack_id in tier]
@@ -40,7 +45,7 @@ def victims(packs: Mapping[str, Pack], live: Mapping[str, Live], fan_in: int) ->
     chosen: set[str] = set()
     size_bytes = 0
     for pack_id in sorted(wanted, key=lambda each: live[each].size_bytes):
-        if size_bytes < _GIVEN_UP_AT_ONCE_BYTES:
+        if size_bytes < at_once_bytes:
             chosen.add(pack_id)
             size_bytes += live[pack_id].size_bytes
     return chosen
