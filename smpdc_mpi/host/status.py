@@ -35,7 +35,9 @@ def status_of(disk: Disk) -> Status:
     ledger = Ledger(disk)
 
     def read(head: Commit) -> Status:
-        Snapshot(disk, head)  # A commit without its manifests is damage, whatever it says.
+        # A commit without its files is damage, whatever it says. `verify` reads the packs too.
+        Snapshot(disk, head).shelf.check_sizes()
+        ledger.verify(head)
         origin = ledger.origin(head.owner or head.refence)
         unread = sum(rows is not None for _, rows in inbox.unread(disk, head.inbox, origin.run))
         sign = signs.sign_of(disk, head.job)

@@ -6,7 +6,7 @@ own, which is only looked at now and then: a tick must not wake anything on the 
 """
 
 # pathlib, contextlib and threading would double the time to start.
-# ruff: noqa: PTH103, PTH105, PTH108, PTH120, PTH123, SIM105
+# ruff: noqa: PTH102, PTH105, PTH108, PTH112, PTH120, PTH123, SIM105
 
 import _thread
 import os
@@ -30,7 +30,9 @@ class Sign:
     def renew(self) -> None:
         self.shown = True
         try:
-            os.makedirs(os.path.dirname(self.path), exist_ok=True)
+            folder = os.path.dirname(self.path)
+            if not os.path.isdir(folder):
+                os.mkdir(folder)  # Never its parent: a run directory that was removed stays so.
             with open(self.draft, "wb") as draft:
                 draft.write(os.urandom(16).hex().encode())
             os.replace(self.draft, self.path)

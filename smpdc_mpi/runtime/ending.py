@@ -12,6 +12,7 @@ from smpdc_mpi.flows.errors import Exit, Halt, TakenOver
 from smpdc_mpi.runtime.failures import printable
 from smpdc_mpi.runtime.link import Post
 from smpdc_mpi.runtime.ports import Clock
+from smpdc_mpi.store.damage import gone
 from smpdc_mpi.store.ledger import Ledger
 
 _PATIENCE_S = 3.0
@@ -62,13 +63,18 @@ class Ending:
             self._post.send(0, self._verdict)
 
     def _unless_fenced(self, verdict: m.Verdict) -> m.Verdict:
-        """A newer job deletes files and ends ranks. To the old one that looks like a fault."""
+        """A newer job deletes files and ends ranks. To the old one that looks like a fault.
+
+        So does the removal of the whole run directory, which is no damage to restore.
+        """
         if self.job and verdict.fatal:
             with suppress(Halt, OSError):
                 try:
                     self._ledger.check_fence(self.job)
                 except TakenOver as fenced:
                     return m.Verdict(Exit.FENCED, str(fenced))
+                except FileNotFoundError:
+                    return m.Verdict(Exit.STORAGE, str(gone(self._ledger.disk)))
         return verdict
 
     def on_end(self, _: int, end: m.End) -> None:

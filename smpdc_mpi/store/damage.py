@@ -29,3 +29,10 @@ def storage_failed(disk: Disk, error: OSError) -> StorageFailed:
         f"Storage failed in {disk.label}: {error.strerror or error}. The last commit stands.\n"
         "Once the filesystem has room and works, run the same line again."
     )
+
+
+def gone(disk: Disk) -> StorageFailed:
+    return StorageFailed(
+        f"The run directory {disk.label} is gone: it was removed, moved or unmounted under the job."
+        "\nIf it comes back, the same line goes on from its last commit. If not, it starts anew."
+    )

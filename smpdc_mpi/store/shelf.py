@@ -35,6 +35,11 @@ class Shelf:
         for pack_id in list(self.packs)[-self._most_open :]:
             self._file(pack_id)
 
+    def check_sizes(self) -> None:
+        """Find what is missing or cut, without the cost of reading."""
+        for pack_id in self.packs:
+            self._file(pack_id)
+
     def read(self, block: Block) -> bytes:
         pack = self.packs[block.pack]
         data = self._read(block.pack, pack.start + block.offset, block.size_bytes)
