@@ -6,8 +6,7 @@ from pathlib import Path
 import click
 
 from smpdc_mpi.cli import options
-from smpdc_mpi.cli.send import _owner as owner_of
-from smpdc_mpi.cli.send import find_class
+from smpdc_mpi.cli.send import find_class, owner_of
 from smpdc_mpi.flows import rows
 from smpdc_mpi.flows.errors import Refused
 from smpdc_mpi.flows.values import pack_rows

@@ -40,7 +40,7 @@ def send(directory: Path, flow: str, handler: str, arguments: tuple[str, ...]) -
     if arguments[:1] == ("--",):
         arguments = arguments[1:]
     disk = RealDisk(directory)
-    origin, running = _owner(disk)
+    origin, running = owner_of(disk)
     shape, key = find_flow(origin, flow)
     _check_call(shape, handler, len(arguments))
     try:
@@ -85,7 +85,7 @@ def find_flow(origin: Origin, spelled: str) -> tuple[Shape, Key]:
         raise Refused(f"{error} For text, put it in quotes: \"{name}:'{key}'\".") from None
 
 
-def _owner(disk: RealDisk) -> tuple[Origin, bool]:
+def owner_of(disk: RealDisk) -> tuple[Origin, bool]:
     """A message to a run whose `start` may yet be thrown away would be thrown away with it."""
     give_up_s = time.monotonic() + _FIRST_COMMIT_S
     while (status := status_of(disk)).head.starts_afresh:
