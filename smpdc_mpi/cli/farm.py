@@ -29,7 +29,6 @@ from smpdc_mpi.store import inbox
 from smpdc_mpi.store.run import Run
 
 _FOLDER = click.Path(file_okay=False, resolve_path=True)
-_OUT_OF_TIME = "the deadline is near"
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -103,7 +102,7 @@ def farm(
     place = os.path.relpath(settings.corpus, settings.run)
     rank, ranks = launcher_view() or (0, 1)
     if rank == 0:
-        _wake(RealDisk(run), {"corpus": place, "command": command})
+        _wake(RealDisk(run), {"corpus": place, "command": command}, fresh)
     # The program is this package's own, so an upgrade is no reason to refuse a run.
     options = Options(fresh=fresh, accept_changes=True, workers_per_master=workers_per_master)
     arguments = ["--", place, *command]
@@ -146,7 +145,7 @@ def _check_target(name: str) -> None:
     raise Refused(f"The target {name} {cure}.")
 
 
-def _wake(disk: RealDisk, arguments: dict[str, object]) -> None:
+def _wake(disk: RealDisk, arguments: dict[str, object], fresh: bool) -> None:
     """Have a run that exists check its corpus and scan the seeds, even if it is finished."""
     try:
         status = status_of(disk)
@@ -154,7 +153,9 @@ def _wake(disk: RealDisk, arguments: dict[str, object]) -> None:
         return
     origin = status.origin
     stored = {name: values.decode(data) for name, data in origin.arguments.items()}
-    if stored == arguments and status.head.owner:
+    # A message would make an ended run an interrupted one, which --fresh resumes.
+    is_discarded = fresh and status.state in ("finished", "failed")
+    if stored == arguments and status.head.owner and not is_discarded:
         message = values.pack_rows([rows.SENT, None, values.encode(("Watch", None, "wake", []))])
         inbox.append(disk, RealClock().nonce(), origin.run, message)
 
@@ -182,9 +183,11 @@ class _Display(Display):
 
     def close(self, code: int) -> int:
         """The exit code. Only the first rank knows why a job stopped, so it speaks for all."""
+        from smpdc_mpi.host.driver import DEADLINE_REASON
+
         if ended := self._stopped:
             self._sum_up(ended)
-            return Exit.FINISHED if self._is_timed and _OUT_OF_TIME in ended.text else code
+            return Exit.FINISHED if self._is_timed and DEADLINE_REASON in ended.text else code
         return Exit.FINISHED if code == Exit.STOPPED else code
 
     def _sum_up(self, ended: Ended) -> None:

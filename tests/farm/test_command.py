@@ -124,7 +124,7 @@ def test_a_target_that_cannot_start_fails_the_job_and_not_its_inputs(shell):
     [
         ("-o corpus ./absent", "./absent does not exist"),
         ("-o corpus ./plain", "is not executable"),
-        ("-o corpus script", "Write ./script"),
+        ("-o corpus my-target", "Write ./my-target"),
         ("-o seeds true", "is the same folder as"),
         ("-o corpus -f corpus/failed true", "-f corpus/failed is inside -o"),
         ("-o plain/corpus true", "plain is no writable folder"),
@@ -134,8 +134,8 @@ def test_a_mistake_is_refused_before_anything_is_made(tmp_path, monkeypatch, wor
     monkeypatch.chdir(tmp_path)
     (tmp_path / "seeds").mkdir()
     (tmp_path / "plain").touch()
-    (tmp_path / "script").touch(0o755)
+    (tmp_path / "my-target").touch(0o755)
     refusal = CliRunner().invoke(command, ["-i", "seeds", *words.split()]).exception
     assert complaint in str(refusal)
     assert refusal.code == 2
-    assert {path.name for path in tmp_path.rglob("*")} == {"seeds", "plain", "script"}
+    assert {path.name for path in tmp_path.rglob("*")} == {"seeds", "plain", "my-target"}
