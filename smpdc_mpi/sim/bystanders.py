@@ -8,6 +8,7 @@ from smpdc_mpi.flows import rows, values
 from smpdc_mpi.flows.errors import Damaged, Refused, StorageFailed
 from smpdc_mpi.sim.checkers import Violation
 from smpdc_mpi.sim.cluster import Cluster
+from smpdc_mpi.sim.faults import POLL_S
 from smpdc_mpi.store import inbox
 from smpdc_mpi.store.run import Run
 
@@ -43,8 +44,7 @@ class Senders:
     def __init__(self, cluster: Cluster, letters: int) -> None:
         self._cluster = cluster
         self._unsent = list(range(letters))
-        self._confirmed = defaultdict[str, dict[int, int]](dict)
-        """For each run, the number in the inbox of each letter."""
+        self._confirmed = defaultdict[str, set[int]](set)
 
     def send_some(self) -> None:
         cluster, scheduler = self._cluster, self._cluster.scheduler
@@ -61,12 +61,13 @@ class Senders:
             if scheduler.chance(_STALLS):
                 moment = scheduler.random.choice(["write", "link", "names", "open", "sync"])
                 cluster.moments.at(f"{moment} inbox", lambda it: it.freeze(scheduler.about(0.2)))
+            scheduler.clock_ahead_s += POLL_S * scheduler.chance(0.3)
             row = [rows.SENT, None, values.encode(("Total", None, "read", [letter]))]
             with suppress(OSError, StorageFailed):
-                number = inbox.append(disk, cluster.clock.nonce(), run, values.pack_rows(row))
-                self._confirmed[run][letter] = number
+                inbox.append(disk, cluster.clock.nonce(), run, values.pack_rows(row))
+                self._confirmed[run].add(letter)
 
     def faults_in(self, run: str, read: list[int]) -> Iterator[tuple[str, str]]:
         confirmed = self._confirmed[run]
-        if len(set(read)) < len(read) or not confirmed.keys() <= set(read):
+        if len(set(read)) < len(read) or not confirmed <= set(read):
             yield "exactly once", f"the letters {sorted(confirmed)} were sent, and {read} read"

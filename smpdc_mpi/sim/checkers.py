@@ -8,10 +8,11 @@ from typing import NoReturn
 
 from smpdc_mpi.core import messages
 from smpdc_mpi.core.leases import Leases, from_mask
-from smpdc_mpi.core.records import Commit, Pending
+from smpdc_mpi.core.records import Commit, Pending, Waiting
 from smpdc_mpi.flows import rows
 from smpdc_mpi.flows.errors import Damaged
 from smpdc_mpi.flows.rows import Row, each
+from smpdc_mpi.flows.values import unpack_rows
 from smpdc_mpi.sim.volume import Volume
 from smpdc_mpi.store.ledger import Ledger
 from smpdc_mpi.store.snapshot import Snapshot
@@ -33,6 +34,11 @@ def _violated(invariant: str, how: str) -> NoReturn:
 
 def _name(number: int) -> str:
     return f"ledger/{number:012}.json"
+
+
+def _has_work(snapshot: Snapshot, waiting: Waiting) -> bool:
+    codes = unpack_rows(snapshot.shelf.read(waiting.block))[:: rows.CELLS]
+    return any(code != rows.NOTE for code in codes[waiting.skip :])
 
 
 class Checkers:
@@ -93,7 +99,7 @@ class Checkers:
         seals = snapshot.seals
         for sender in seals:
             held = snapshot.shelf.decode(sender.pending, Pending) if sender.pending else _NOTHING
-            waits = bool(held.waiting)
+            waits = commit.state == "finished" and any(_has_work(snapshot, w) for w in held.waiting)
             for receiver in seals:
                 sent, taken = sender.sent.get(receiver.rank, 0), receiver.taken.get(sender.rank, 0)
                 if sent != taken:

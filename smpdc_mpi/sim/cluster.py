@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from smpdc_mpi.core import messages
+from smpdc_mpi.flows import values
+from smpdc_mpi.flows.errors import BadValue, Refused
 from smpdc_mpi.runtime.loading import Loaded
+from smpdc_mpi.runtime.program import specs_of
 from smpdc_mpi.sim.checkers import Checkers
 from smpdc_mpi.sim.disk import SimDisk
 from smpdc_mpi.sim.interpreter import Interpreters
@@ -16,7 +19,12 @@ from smpdc_mpi.sim.weather import Weather
 
 class Cluster:
     def __init__(self, loaded: Loaded, arguments: Sequence[Any], seed: int) -> None:
-        self.arguments = arguments
+        try:
+            self.arguments = values.encode(list(arguments))
+            """Encoded, since each process has classes of its own to read them with."""
+        except BadValue as error:
+            raise Refused(f"The arguments of `start` cannot be stored. {error}") from None
+        self.wished_cpus = [s.charter.cpus for s in specs_of(loaded).values() if s.charter.cpus]
         self.scheduler = Scheduler(seed)
         self.clock = SimClock(self.scheduler)
         self.moments = Moments(self.scheduler)

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
+from smpdc_mpi.core.machine import Seat
 from smpdc_mpi.core.master import Groups
 from smpdc_mpi.flows.keys import SLOTS
 from smpdc_mpi.runtime.options import Options, Tuning
@@ -12,6 +15,8 @@ from smpdc_mpi.runtime.rank import Rank
 from smpdc_mpi.sim.job import Job
 from smpdc_mpi.sim.scheduler import Scheduler, Thread
 from smpdc_mpi.sim.weather import Weather
+from smpdc_mpi.store import requests
+from smpdc_mpi.store.requests import Request
 
 if TYPE_CHECKING:
     from smpdc_mpi.sim.simulation import Simulation
@@ -20,6 +25,8 @@ type Fault = Callable[[Simulation, Job], None]
 
 # Long enough, as a rule, for another job to start, commit and trim the ledger.
 _STALL_S = 0.1
+POLL_S = 0.2
+"""A jump of the clock by this much makes a job look for requests and letters."""
 
 
 def draw_weather(scheduler: Scheduler, weather: Weather) -> None:
@@ -39,10 +46,12 @@ def draw_weather(scheduler: Scheduler, weather: Weather) -> None:
 def draw_options(scheduler: Scheduler, workers_per_master: int | None) -> Options:
     choice = scheduler.random.choice
     return Options(
-        commit_interval_s=choice([0.0, 0.002, 0.01, 0.05]),
+        commit_interval_s=choice([0.0005, 0.003, 0.01, 0.05]),
         workers_per_master=workers_per_master or choice([1, 2, 90]),
         lease_ttl_s=choice([0.4, 120.0, 120.0]),
         memory_bytes=choice([1 << 11, 1 << 14, 512 << 20]),
+        placement=choice(["topology", "stealing", "pinned"]),
+        record=scheduler.chance(0.1),
         tuning=Tuning(
             slice_rows=choice([2, 8, 32]),
             window_batches=choice([1, 2, 32]),
@@ -143,6 +152,49 @@ def ask_to_stop(simulation: Simulation, job: Job) -> None:
     process.errands.append(lambda rank: rank.stop("SIGTERM"))
 
 
+def jump_the_clock(simulation: Simulation, job: Job) -> None:
+    simulation.cluster.scheduler.clock_ahead_s += POLL_S
+
+
+def _steer(simulation: Simulation, job: Job, *orders: tuple[str, list[object]]) -> None:
+    """Give the first order now, as a command would, and the others one by one."""
+    scheduler = simulation.cluster.scheduler
+    if orders and job in simulation.jobs:
+        request = Request(f"{scheduler.now_s:016.9f}", *orders[0])
+        requests.ask(simulation.cluster.volume, job.id, request)
+        jump_the_clock(simulation, job)
+        scheduler.after(scheduler.about(_STALL_S / 2), lambda: _steer(simulation, job, *orders[1:]))
+
+
+def pause(simulation: Simulation, job: Job) -> None:
+    _steer(simulation, job, ("pause", []), ("resume", []))
+
+
+def drain(simulation: Simulation, job: Job) -> None:
+    """It may be the only rank that suits a class."""
+    rank = simulation.cluster.scheduler.random.randrange(len(job.processes))
+    job.lost_a_cpu = True
+    _steer(simulation, job, ("drain", [rank, False]), ("drain", [rank, True]))
+
+
+def lose_a_cpu(simulation: Simulation, job: Job) -> None:
+    """A rank's CPU is taken from it, and later given back."""
+    scheduler = simulation.cluster.scheduler
+    number = scheduler.random.choice([0, 1, scheduler.random.randrange(len(job.processes))])
+    number %= len(job.processes)
+
+    def reseat(seat: Seat) -> None:
+        def errand(rank: Rank) -> None:
+            generation = rank.setting.seats[number].generation + 1
+            rank.reseat(structs.replace(seat, generation=generation))
+
+        job.processes[number].errands.append(errand)
+
+    job.lost_a_cpu = True
+    reseat(Seat(job.seats[number].host, eligible=()))
+    scheduler.after(scheduler.about(_STALL_S / 2), lambda: reseat(job.seats[number]))
+
+
 def move(simulation: Simulation, job: Job) -> None:
     chance = simulation.cluster.scheduler.random
 
@@ -179,6 +231,10 @@ FAULTS: list[Fault] = [
     stall_the_disk,
     fill_the_disk,
     ask_to_stop,
+    jump_the_clock,
+    pause,
+    drain,
+    lose_a_cpu,
     move,
     move,
     move,

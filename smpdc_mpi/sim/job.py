@@ -1,17 +1,18 @@
 """A simulated job: the real `Rank` on each of its simulated processes."""
 
-import copy
 from collections import deque
 from collections.abc import Callable
 
+from smpdc_mpi.core.machine import Observation, Seat
+from smpdc_mpi.flows import values
 from smpdc_mpi.runtime.arguments import bind
 from smpdc_mpi.runtime.conductor import Phase
 from smpdc_mpi.runtime.ending import Ended
-from smpdc_mpi.runtime.engine import Setting
 from smpdc_mpi.runtime.options import Options
 from smpdc_mpi.runtime.ports import Ports
 from smpdc_mpi.runtime.program import prepared
 from smpdc_mpi.runtime.rank import Rank
+from smpdc_mpi.runtime.setting import Setting
 from smpdc_mpi.sim.cluster import Cluster
 from smpdc_mpi.sim.network import Fabric, SimNetwork
 from smpdc_mpi.sim.scheduler import Thread
@@ -23,14 +24,13 @@ _LONGEST_NAP_S = 0.05
 
 
 class Process:
-    def __init__(self, job: "Job", cluster: Cluster, network: SimNetwork, options: Options) -> None:
+    def __init__(self, job: "Job", cluster: Cluster, network: SimNetwork) -> None:
         self.rank: Rank | None = None
         self.errands: deque[Callable[[Rank], object]] = deque()
         """Run between two steps, as a signal's or a command's effect is."""
         self._job = job
         self._cluster = cluster
         self._network = network
-        self._options = options
         self._interpreter = cluster.interpreters.new()
         self.thread = Thread(cluster.scheduler, self._run, self._interpreter.enter)
         self.disk = cluster.disk(self.thread)
@@ -43,10 +43,10 @@ class Process:
 
     def _run(self) -> None:
         cluster, loaded, job = self._cluster, self._interpreter.loaded, self._job
-        program = prepared(loaded, bind(loaded.module.start, copy.deepcopy(cluster.arguments)))
+        program = prepared(loaded, bind(loaded.module.start, values.decode(cluster.arguments)))
         ports = Ports(self._network, self.disk, cluster.clock, self.tasks, cluster.note)
-        hosts = [f"host{number}" for number in range(self._network.size)]
-        rank = self.rank = Rank(Setting(ports, program, self._options), job.id, hosts)
+        setting = Setting(ports, program, job.options, list(job.seats))
+        rank = self.rank = Rank(setting, job.id, [seat.host for seat in job.seats])
         self._interpreter.bind = lambda: (
             rank.incarnation.engine.enter() if rank.incarnation else None
         )
@@ -77,13 +77,27 @@ class Process:
                 self.thread.sleep(nap_s, lightly=True)
 
 
+def _seats(ranks: int, wished_cpus: list[list[int]]) -> list[Seat]:
+    """Rank n has CPU n. Where no rank would suit a class, one has that class's CPU as well."""
+    cpus = [{rank} for rank in range(ranks)]
+    for wished in wished_cpus:
+        if min(wished) >= ranks:
+            cpus[min(wished) % ranks].add(min(wished))
+    return [
+        Seat(f"host{rank}", own, own, Observation(own, 0.0, "simulated"), core=rank, bound=True)
+        for rank, own in enumerate(tuple(sorted(each)) for each in cpus)
+    ]
+
+
 class Job:
     def __init__(self, cluster: Cluster, ranks: int, options: Options) -> None:
         self.id = cluster.clock.nonce()
         self.ended: Ended | None = None
         self.options = options
+        self.seats = _seats(ranks, cluster.wished_cpus)
+        self.lost_a_cpu = False
         self.fabric = fabric = Fabric(cluster.scheduler, cluster.weather, ranks, cluster.overhear)
-        self.processes = [Process(self, cluster, network, options) for network in fabric.ends]
+        self.processes = [Process(self, cluster, network) for network in fabric.ends]
 
     @property
     def threads(self) -> list[Thread]:

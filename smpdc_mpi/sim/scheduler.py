@@ -16,6 +16,7 @@ class Scheduler:
     def __init__(self, seed: int) -> None:
         self.random = random.Random(seed)
         self.now_s = 0.0
+        self.clock_ahead_s = 0.0
         self.wall_ahead_s = _WALL_START_S
         self.main = getcurrent()
         self.current: Thread
@@ -47,7 +48,7 @@ class SimClock:
         self._scheduler = scheduler
 
     def now_s(self) -> float:
-        return self._scheduler.now_s
+        return self._scheduler.now_s + self._scheduler.clock_ahead_s
 
     def wall_s(self) -> float:
         return self._scheduler.now_s + self._scheduler.wall_ahead_s

@@ -85,7 +85,7 @@ class Relay(smp.Flow[tuple[int, int]]):
         self.close()
 
 
-class Gate(smp.Flow):
+class Gate(smp.Flow, cpus=[1]):
     entered: int = 0
 
     @smp.when(lambda self, round, talker: round * TALKERS + talker == self.entered)
@@ -212,5 +212,5 @@ def faults_in(run: smp.Run, flood: bool) -> Iterator[tuple[str, str]]:
             yield "order", f"the results of talker {talker} are {rounds}"
     if run.states(Gate)[None].entered != TALKERS * ROUNDS:
         yield "exactly once", "not every round has passed the gate"
-    if run.states(Relay) or run.states(Mayfly):
+    if len(run.states(Relay)) + len(run.states(Mayfly)):
         yield "exactly once", "a closed flow exists"
