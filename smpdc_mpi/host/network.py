@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import msgspec
 
 from smpdc_mpi.host.launcher import check_library, hand_over_output
-from smpdc_mpi.host.library import load_mpi
+from smpdc_mpi.host.library import load_mpi, unlink_mpich_segment
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Comm, Prequest, Request, Status
@@ -66,6 +66,7 @@ class MpiNetwork:
         _sleep_until(duplicated.Test)
         self._large, duplicated = mpi.COMM_WORLD.Idup()
         _sleep_until(duplicated.Test)
+        unlink_mpich_segment()
 
         # Slicing an mmap makes bytes in one step.
         self._landing = mmap.mmap(-1, SMALL_BYTES, flags=mmap.MAP_PRIVATE)

@@ -7,6 +7,7 @@ from smpdc_mpi.core.records import Commit, Origin
 from smpdc_mpi.flows.errors import Exit
 from smpdc_mpi.host.life import is_alive
 from smpdc_mpi.store import inbox, signs
+from smpdc_mpi.store.damage import Missing
 from smpdc_mpi.store.disk import Disk
 from smpdc_mpi.store.ledger import Ledger
 from smpdc_mpi.store.run import no_run
@@ -36,8 +37,13 @@ def status_of(disk: Disk) -> Status:
 
     def read(head: Commit) -> Status:
         # A commit without its files is damage, whatever it says. `verify` reads the packs too.
-        Snapshot(disk, head).shelf.check_sizes()
-        ledger.verify(head)
+        snapshot = Snapshot(disk, head)
+        try:
+            snapshot.shelf.check_sizes()
+            ledger.verify(head)
+        except Missing:
+            if ledger.head() == head:  # Otherwise a live job deleted it, and would do so again.
+                raise
         origin = ledger.origin(head.owner or head.refence)
         unread = sum(rows is not None for _, rows in inbox.unread(disk, head.inbox, origin.run))
         sign = signs.sign_of(disk, head.job)

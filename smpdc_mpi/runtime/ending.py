@@ -16,6 +16,8 @@ from smpdc_mpi.store.damage import gone
 from smpdc_mpi.store.ledger import Ledger
 
 _PATIENCE_S = 3.0
+# With nothing wrong there is no hurry, and a rank can take seconds to free its flows.
+_CALM_PATIENCE_S = 60.0
 _TURN_S = 0.25
 _LAST_TURN = 12
 
@@ -55,7 +57,8 @@ class Ending:
             return
         rank = self._post.rank
         self.begun, self._verdict = True, self._unless_fenced(verdict)
-        self._give_up_at_s = self._clock.now_s() + _PATIENCE_S
+        patience_s = _PATIENCE_S if verdict.fatal else _CALM_PATIENCE_S
+        self._give_up_at_s = self._clock.now_s() + patience_s
         if rank == 0:
             self._post.send_to(self._post.others(), m.End(self._verdict.code))
         else:
@@ -72,9 +75,9 @@ class Ending:
                 try:
                     self._ledger.check_fence(self.job)
                 except TakenOver as fenced:
-                    return m.Verdict(Exit.FENCED, str(fenced))
+                    return m.Verdict(Exit.FENCED, str(fenced), fatal=True)
                 except FileNotFoundError:
-                    return m.Verdict(Exit.STORAGE, str(gone(self._ledger.disk)))
+                    return m.Verdict(Exit.STORAGE, str(gone(self._ledger.disk)), fatal=True)
         return verdict
 
     def on_end(self, _: int, end: m.End) -> None:
@@ -90,7 +93,13 @@ class Ending:
         if verdict is None or self.ended:
             return
         orderly = post.rank == 0 and len(self._acks) == post.size - 1
-        if orderly or now_s >= self._give_up_at_s:
-            self.ended = Ended(
-                verdict.code, verdict.text, orderly, verdict.silent, sorted(self._acks)
+        if not orderly and now_s < self._give_up_at_s:
+            return
+        if not orderly and verdict.code == Exit.FINISHED and not verdict.text:
+            # The job must be ended by force, and exit 0 would say that `finish` has run.
+            text = (
+                f"The run is finished, but rank {min(set(post.others()) - set(self._acks))} did "
+                "not confirm the shutdown.\nRun the same line again to have `finish` called."
             )
+            verdict = m.Verdict(Exit.STOPPED, text, silent=True)
+        self.ended = Ended(verdict.code, verdict.text, orderly, verdict.silent, sorted(self._acks))

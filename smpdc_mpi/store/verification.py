@@ -20,6 +20,8 @@ class Verified(NamedTuple):
 
 def verify(disk: Disk) -> Verified:
     ledger = Ledger(disk)
+    # Kept from one head to the next, or a live job could always be quicker than the check.
+    sound: set[str] = set()
 
     def check(head: Commit) -> Verified:
         snapshot = Snapshot(disk, head, Shelf(disk, PINNED_PACKS))
@@ -27,7 +29,10 @@ def verify(disk: Disk) -> Verified:
         commits = ledger.verify(head)
         for _ in inbox.unread(disk, head.inbox, ""):
             pass
-        snapshot.verify()
+        for pack_id, pack in snapshot.packs.items():
+            if pack.name not in sound:
+                snapshot.shelf.verify(pack_id)
+                sound.add(pack.name)
         packs = [*snapshot.packs.values(), *(stored.pack for stored in head.manifests)]
         return Verified(head.number, commits, len(packs), sum(pack.size_bytes for pack in packs))
 

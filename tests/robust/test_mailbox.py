@@ -1,0 +1,79 @@
+import random
+
+import pytest
+
+from smpdc_mpi.flows.rows import each
+from smpdc_mpi.host.disk import RealDisk
+from smpdc_mpi.runtime.backlog import Backlog
+from smpdc_mpi.runtime.depot import Depot
+from smpdc_mpi.runtime.mailbox import Mailbox
+from smpdc_mpi.store.shelf import Shelf
+
+BUDGET_BYTES = 1 << 18
+
+
+class QuickDisk(RealDisk):
+    def write(self, name, pieces, durable=True):
+        super().write(name, pieces, durable=False)
+
+    def sync(self, folder):
+        pass
+
+
+@pytest.fixture
+def depot(tmp_path):
+    return Depot(Shelf(QuickDisk(tmp_path)), 1, 0, BUDGET_BYTES)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_mailbox_that_spills_behaves_like_a_list(depot, seed):
+    chance, box, model = random.Random(seed), Mailbox(), []
+    for number in range(3000):
+        row = chance.choice([16, 16, 16, 20]), number, bytes(chance.choice([0, 10, 300, 3000]))
+        if (luck := chance.random()) < 0.01:
+            box.put_first(row, depot)
+            model.insert(0, row)
+        elif luck < 0.75:
+            box.append(row, depot)
+            model.append(row)
+        else:
+            closed, divisor, shut = chance.choice([0, 16, 20]), chance.choice([1, 1, 7]), set()
+
+            def wanted(row, closed=closed, divisor=divisor, shut=shut):
+                shut |= {row[0]} & {closed}
+                return row[0] != closed and row[1] % divisor == 0
+
+            taken = box.take(wanted, shut, depot)
+            assert taken == next(filter(wanted, model), None)
+            if taken:
+                model.remove(taken)
+        depot.make_room()
+        assert box.count == len(model)
+    assert depot.shelf.packs
+    assert [box.take(lambda _: True, set(), depot) for _ in model] == model
+    assert depot.resident_bytes == 0
+
+
+def test_a_long_mailbox_keeps_little_in_memory_and_asks_a_shut_guard_once(depot):
+    box, shut, asked = Mailbox(), set(), []
+    for number in range(4000):
+        box.append((16, number, bytes(1000)), depot)
+        depot.make_room()
+        assert len(box.tail) <= 6
+    assert len(box.parcels) < 200
+
+    def wanted(row):
+        asked.append(row[1])
+        shut.add(16)
+        return False
+
+    assert box.take(wanted, shut, depot) is None
+    assert asked == [0]
+
+
+def test_rows_that_share_a_large_argument_are_put_back_in_order_within_the_budget(depot):
+    argument, queue = bytes(300_000), Backlog(depot)
+    queue.append(depot.packed([16, 20, b""]))
+    queue.put_back([cell for key in range(20) for cell in (16, key, argument)])
+    assert depot.resident_bytes <= BUDGET_BYTES
+    assert [key for rows in queue.drain() for _, key, _ in each(rows)] == list(range(21))
