@@ -1,8 +1,14 @@
 """The MPI library that mpi4py uses, loaded but not started."""
 
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
 from types import ModuleType
 
 from smpdc_mpi.flows.errors import Refused
+
+_MPICH_SEGMENT = re.compile(rb" (/dev/shm/mpich_shm_\w+)$", re.MULTILINE)
 
 
 def load_mpi() -> ModuleType:
@@ -21,3 +27,14 @@ def load_mpi() -> ModuleType:
             "On a cluster, load its MPI module. Elsewhere: pip install 'smpdc-mpi[mpich]'"
         ) from error
     return MPI
+
+
+def unlink_mpich_segment() -> None:
+    """Leave MPICH's shared memory without a name. Every rank of the host must have started MPI.
+
+    The name comes from the launcher's name for the job, which a requeued Slurm job keeps. If a kill
+    left the file behind, MPICH would take it for its own, and crash at every later start.
+    """
+    with suppress(OSError):
+        for path in _MPICH_SEGMENT.findall(Path("/proc/self/maps").read_bytes()):
+            Path(os.fsdecode(path)).unlink(missing_ok=True)

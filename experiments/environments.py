@@ -1,0 +1,26 @@
+"""Fresh environments with the project installed, as a user gets them."""
+
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+_NAME_THE_MPI = """
+from smpdc_mpi.host.library import load_mpi
+vendor, version = load_mpi().get_vendor()
+print(vendor, ".".join(map(str, version)))
+"""
+
+
+def uv(*words: str | Path) -> None:
+    subprocess.run(["uv", "--quiet", *words], check=True)
+
+
+def install(folder: Path, python: str, *requirements: str) -> Path:
+    """Gives the Python of the new environment."""
+    uv("venv", "--no-project", "--no-python-downloads", "--python", python, folder)
+    uv("pip", "install", "--python", folder, *requirements)
+    return folder / "bin" / "python"
+
+
+def mpi_of(python: str | Path) -> str:
+    return subprocess.check_output([python, "-P", "-c", _NAME_THE_MPI], text=True).strip()

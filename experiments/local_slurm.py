@@ -1,0 +1,126 @@
+"""A real Slurm of one node on loopback, with its own folder, ports and munge key.
+
+    python experiments/local_slurm.py [COMMAND...]
+
+runs COMMAND, or a shell, with sbatch and the rest pointed at that Slurm, and stops it afterwards.
+It needs root, and Debian's slurmctld, slurmd, slurm-client and munge. For srun --mpi=pmix, which
+Open MPI wants, Slurm also needs libpmix-dev.
+"""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from waiting import until
+
+# More than the machine may have, so that jobs which mostly sleep can run side by side.
+CPUS = 16
+CONFIGURATION = """\
+ClusterName=local
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort={ports[0]}
+SlurmdPort={ports[1]}
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmUser=root
+AuthInfo=socket={folder}/munge.socket,cred_expire=20
+StateSaveLocation={folder}/state
+SlurmdSpoolDir={folder}/spool
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdPidFile={folder}/slurmd.pid
+SlurmdParameters=config_overrides
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+FirstJobId={first_job}
+MailProg=/bin/true
+MinJobAge=3600
+SchedulerParameters=sched_interval=5
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+NodeName={host} NodeAddr=127.0.0.1 CPUs={cpus}
+PartitionName=normal Nodes=ALL PriorityTier=1 Default=YES
+PartitionName=urgent Nodes=ALL PriorityTier=2 PreemptMode=OFF
+"""
+
+
+class Slurm:
+    def __init__(self, folder: Path) -> None:
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("SLURM_", "SBATCH_", "SQUEUE_", "SCANCEL_"))
+        }
+        self.environment = inherited | {"SLURM_CONF": str(folder / "slurm.conf")}
+
+    def ask(self, *command: str, cwd: Path | None = None) -> str:
+        return subprocess.check_output(command, env=self.environment, cwd=cwd, text=True).strip()
+
+    def cancel_everything(self) -> None:
+        if jobs := self.ask("squeue", "--noheader", "--format=%A").split():
+            self.ask("scancel", *jobs)
+        until(lambda: not self.ask("squeue", "--noheader"), "the jobs to end")
+
+
+@contextmanager
+def local_slurm() -> Iterator[Slurm]:
+    if os.geteuid() != 0 or not all(map(shutil.which, ("munged", "slurmctld", "slurmd", "sbatch"))):
+        sys.exit("Run this as root, after: apt-get install slurmctld slurmd slurm-client munge")
+    # So that the daemons are stopped then, too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))
+        slurm = Slurm(folder)
+        _configure(folder)
+
+        def start(*command: str) -> None:
+            with (folder / f"{command[0]}.out").open("w") as log:
+                daemon = subprocess.Popen(
+                    command, env=slurm.environment, stdout=log, stderr=log, start_new_session=True
+                )
+            stack.callback(daemon.wait)
+            stack.callback(daemon.terminate)
+
+        files = ("socket", "key-file", "pid-file", "seed-file")
+        start("munged", "--foreground", *(f"--{name}={folder}/munge.{name}" for name in files))
+        try:
+            until((folder / "munge.socket").exists, "munged", 20)
+            start("slurmctld", "-D")
+            start("slurmd", "-D")
+            until(lambda: slurm.ask("sinfo", "--noheader", "--format=%T") == "idle", "the node", 60)
+        except (TimeoutError, subprocess.CalledProcessError) as error:
+            error.add_note("".join(log.read_text() for log in folder.glob("*.out")))
+            raise
+        stack.callback(slurm.cancel_everything)
+        yield slurm
+
+
+def _configure(folder: Path) -> None:
+    folder.chmod(0o711)  # munged insists that its socket can be reached.
+    for name in ("state", "spool"):
+        (folder / name).mkdir()
+    key = folder / "munge.key-file"
+    key.touch(0o600)
+    key.write_bytes(os.urandom(128))
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        ports = a.getsockname()[1], b.getsockname()[1]
+    host = socket.gethostname().partition(".")[0]
+    # MPI names its shared memory after the job, so two such Slurms must not count alike.
+    first_job = ports[0] * 1000
+    text = CONFIGURATION.format(
+        host=host, ports=ports, folder=folder, cpus=CPUS, first_job=first_job
+    )
+    (folder / "slurm.conf").write_text(text)
+
+
+if __name__ == "__main__":
+    with local_slurm() as started:
+        code = subprocess.call(sys.argv[1:] or ["bash"], env=started.environment)
+    sys.exit(code)

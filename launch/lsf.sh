@@ -1,0 +1,26 @@
+#!/bin/bash
+# An LSF job that is requeued until its run has finished.
+# Copy it, name your program below, activate the environment that has smpdc, and: bsub < FILE
+# It follows the manual of LSF, but has not been run under LSF.
+#BSUB -J smpdc
+#BSUB -n 4
+#BSUB -W 60
+#BSUB -r
+#BSUB -Q "99"
+
+walltime_s=3600  # The same as -W above, which counts minutes.
+dir=program.run
+run=(run program.py --dir "$dir" --deadline $((walltime_s - 120)) --)  # Then its arguments.
+
+# LSF drops the output of a job that it requeues.
+exec >>"lsf-$LSB_JOBID.out" 2>&1
+# After bkill, the ranks may commit, but no job follows.
+trap 'exit 75' INT TERM
+# The ranks stop by themselves. timeout is for those that hang, so that this script lives on.
+timeout --foreground --kill-after=20 $((walltime_s - 90)) \
+    mpirun -np "$LSB_DJOB_NUMPROC" smpdc "${run[@]}"
+code=$?
+
+# With -Q above, this exit code puts the job back into the queue.
+smpdc resumable "$dir" --exit $code && exit 99
+exit $code

@@ -1,0 +1,28 @@
+#!/bin/bash
+# A PBS job that submits itself again until its run has finished.
+# Copy it, name your program below, activate the environment that has smpdc, and: qsub FILE
+# Put all options here: those on qsub's command line do not reach the next job.
+# It follows the manual of OpenPBS, but has not been run under PBS.
+#PBS -N smpdc
+#PBS -l select=1:ncpus=4:mpiprocs=4
+#PBS -l walltime=01:00:00
+#PBS -S /bin/bash
+#PBS -j oe
+#PBS -r y
+#PBS -V
+
+walltime_s=3600  # The same as above.
+dir=program.run
+run=(run program.py --dir "$dir" --deadline $((walltime_s - 120)) --)  # Then its arguments.
+
+cd "$PBS_O_WORKDIR" || exit
+# After qdel, the ranks may commit, but no job follows.
+trap 'exit 75' TERM
+# The ranks stop by themselves. timeout is for those that hang, so that this script lives on.
+timeout --foreground --kill-after=20 $((walltime_s - 90)) \
+    mpirun -np "$(wc -l <"$PBS_NODEFILE")" smpdc "${run[@]}"
+code=$?
+
+# Only operators may use qrerun.
+smpdc resumable "$dir" --exit $code && qsub "$0"
+exit $code
