@@ -112,3 +112,8 @@ def test_a_lazy_cache_that_start_and_handlers_share_is_no_mistake(desk):
         def start():
             X.at(1).go(squares()[3])
     """) == [81]
+
+
+def test_fields_from_two_flow_classes_are_refused_with_the_cure(desk):
+    bases = "class A(smp.Flow):\n a: int = 0\nclass B(smp.Flow):\n b: int = 0\n"
+    assert "mixin" in desk.failure(bases + "class Both(A, B): pass\ndef start(): pass")

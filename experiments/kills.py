@@ -1,0 +1,247 @@
+"""Kill real jobs with SIGKILL, resume them on other numbers of ranks, and audit every step.
+
+python -m experiments.kills --kills 500 --python .venv/bin/python --python OPEN_MPI_VENV/bin/python
+
+Each interpreter needs smpdc-mpi and one MPI. The report goes to artifacts/kills.md.
+"""
+
+import json
+import os
+import platform
+import random
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from experiments import relay
+from experiments.relay import Audit, Violation
+
+STEPS = 600
+KILLS_IN_A_RUN = 12
+# Small jobs more often, since they start sooner.
+RANKS = (1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6, 7, 8)
+VICTIMS = ("one rank", "all ranks", "the launcher")
+INTERVALS = ("adaptive", "0", "0.05")
+LONGEST_LIFE_S = 0.4
+PATIENCE_S = 120.0
+REPORT = Path(__file__).parents[1] / "artifacts/kills.md"
+
+_ASK = """
+import json
+from smpdc_mpi.host.library import load_mpi
+from smpdc_mpi.host.mpiexec import find_mpiexec
+vendor, version = load_mpi().get_vendor()
+print(json.dumps([f"{vendor} {'.'.join(map(str, version))}", find_mpiexec().command("RANKS", [])]))
+"""
+
+
+@dataclass(frozen=True)
+class Mpi:
+    python: str
+    name: str
+    launcher: list[str]
+
+    @classmethod
+    def of(cls, python: str) -> "Mpi":
+        python = str(Path(python).absolute())
+        return cls(python, *json.loads(subprocess.check_output([python, "-c", _ASK])))
+
+    def command(self, ranks: int, words: Sequence[str]) -> list[str]:
+        launcher = [str(ranks) if word == "RANKS" else word for word in self.launcher]
+        return launcher + [f"={word}" for word in (self.python, "-m", "smpdc_mpi", *words)]
+
+
+@dataclass(frozen=True)
+class Kill:
+    mpi: str
+    ranks: int
+    masters: int
+    interval: str
+    victim: str
+    restart_s: float | None
+    """From the launch to the first handler, if the job resumed a run and got that far."""
+    lost: int
+    lost_s: float
+
+
+class Job:
+    def __init__(self, mpi: Mpi, folder: Path, chance: random.Random, finish: bool) -> None:
+        self.ranks, self.interval = chance.choice(RANKS), chance.choice(INTERVALS)
+        self.masters = chance.choice((1, 2)) if self.ranks > 2 else 1
+        self.diary = Path(tempfile.mkdtemp(prefix="diary", dir=folder))
+        self._output = self.diary.with_suffix(".txt")
+        words = ["run", relay.__file__]
+        if self.masters == 2:
+            words += ["--workers-per-master", str((self.ranks - 1) // 2)]
+        if self.interval != "adaptive":
+            words += ["--commit-interval", self.interval]
+        env = {"RELAY_DIARY": str(self.diary)} | ({"RELAY_FINISH": "1"} if finish else {})
+        self.began_s = time.time()
+        with self._output.open("w") as output:
+            self._process = subprocess.Popen(
+                mpi.command(self.ranks, [*words, "--", str(STEPS)]),
+                cwd=folder,
+                env=os.environ | env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+
+    def has_taken_over(self) -> bool:
+        return "relay.run" in self._output.read_text()
+
+    def has_worked(self) -> bool:
+        return any(path.stat().st_size for path in self.diary.iterdir())
+
+    def wait_until(self, condition: Callable[[], bool]) -> None:
+        _until(lambda: self._process.poll() is not None or condition(), condition.__name__)
+
+    def kill(self, victim: str, chance: random.Random) -> float:
+        """Returns the time of the kill, once all processes have ended."""
+        if self._process.poll() is not None:
+            raise Violation(f"a job ended by itself:\n{self._output.read_text()}")
+        ranks = [int(path.name) for path in sorted(self.diary.iterdir())]
+        chosen = {"one rank": [chance.choice(ranks)], "all ranks": ranks}
+        killed_s = time.time()
+        _kill(chosen.get(victim, [self._process.pid]))
+        _until(lambda: self._process.poll() is not None, "the launcher's end")
+        _until(lambda: not any(map(_is_alive, ranks)), "the ranks' end")
+        return killed_s
+
+    def finish(self) -> None:
+        if self._process.wait(PATIENCE_S):
+            raise Violation(f"the last job failed:\n{self._output.read_text()}")
+
+    def __enter__(self) -> "Job":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.terminate()
+
+
+def _kill(pids: Sequence[int]) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def _is_alive(pid: int) -> bool:
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
+
+
+def _until(condition: Callable[[], bool], what: str) -> None:
+    give_up_s = time.monotonic() + PATIENCE_S
+    while not condition():
+        if time.monotonic() > give_up_s:
+            raise Violation(f"waited {PATIENCE_S:g} s in vain for {what}")
+        time.sleep(0.005)
+
+
+def one_run(mpis: Sequence[Mpi], folder: Path, chance: random.Random) -> Iterator[Kill]:
+    """Kill one job for each of `mpis`, and let a last one finish."""
+    audit = Audit(folder / "relay.run", STEPS)
+    for mpi in mpis:
+        victim, resumes = chance.choice(VICTIMS), bool(audit.committed)
+        with Job(mpi, folder, chance, finish=False) as job:
+            in_recovery = chance.random() < 0.15
+            job.wait_until(job.has_taken_over if in_recovery else job.has_worked)
+            time.sleep(0 if in_recovery else chance.uniform(0, LONGEST_LIFE_S))
+            killed_s = job.kill(victim, chance)
+        loss = audit.after(job.diary)
+        restart_s = loss.first_work_s - job.began_s if resumes and loss.first_work_s else None
+        lost_s = max(killed_s - (loss.oldest_lost_s or killed_s), 0.0)
+        yield Kill(
+            mpi.name, job.ranks, job.masters, job.interval, victim, restart_s, loss.lost, lost_s
+        )
+    with Job(mpi, folder, chance, finish=True) as job:
+        job.finish()
+    audit.after(job.diary)
+    audit.check_finished()
+    verify = [mpi.python, "-m", "smpdc_mpi", "verify", folder / "relay.run"]
+    if subprocess.run(verify, stdout=subprocess.DEVNULL).returncode:
+        raise Violation("the finished run does not verify")
+
+
+def _spread(values: Sequence[float], digits: int) -> str:
+    if not values:
+        return "-"
+    ordered = sorted(values)
+    points = statistics.median(ordered), ordered[len(ordered) * 95 // 100], ordered[-1]
+    return " / ".join(f"{point:,.{digits}f}" for point in points)
+
+
+def _table(kills: Sequence[Kill], title: str, field: str) -> list[str]:
+    lines = [
+        f"| {title} | Kills | Restart to first handler (s) | Work lost (s) | Handlers lost |",
+        "|---|--:|--:|--:|--:|",
+    ]
+    for value in sorted({getattr(kill, field) for kill in kills}):
+        some = [kill for kill in kills if getattr(kill, field) == value]
+        restart = _spread([kill.restart_s for kill in some if kill.restart_s is not None], 2)
+        lost_s, lost = _spread([k.lost_s for k in some], 2), _spread([k.lost for k in some], 0)
+        lines.append(f"| {value} | {len(some)} | {restart} | {lost_s} | {lost} |")
+    return [*lines, ""]
+
+
+def report(kills: Sequence[Kill], runs: int, seed: int, took_s: float) -> str:
+    lines = [
+        "# Real kills",
+        "",
+        f"Jobs killed with SIGKILL: {len(kills)}. Runs: {runs}. Violations: 0. "
+        "After every kill, the newest commit held each message once and in its sender's order, "
+        "no committed work was gone, and the next job did none of it again. "
+        "Every run then finished with the exact answer, and passed `verify`.",
+        "",
+        f"`python -m experiments.kills --kills {len(kills)} --seed {seed}`, with one `--python` "
+        f"for each MPI, took {took_s:.0f} s on {len(os.sched_getaffinity(0))} CPUs "
+        f"({platform.machine()}, {platform.system()}, Python {platform.python_version()}). "
+        "Jobs with more ranks than CPUs share them. The MPIs take turns within each run.",
+        "",
+        f"A job is killed during its recovery, or up to {LONGEST_LIFE_S} s after its first "
+        "handler, which also bounds the work that it can lose. Work lost is the time from the "
+        "oldest uncommitted handler to the kill. The restart includes the launcher and Python. "
+        "Cells give the median / 95th percentile / maximum.",
+        "",
+        *_table(kills, "MPI", "mpi"),
+        *_table(kills, "Ranks", "ranks"),
+        *_table(kills, "Masters", "masters"),
+        *_table(kills, "Commit interval (s)", "interval"),
+        *_table(kills, "Killed", "victim"),
+    ]
+    return "\n".join(lines)
+
+
+@click.command(help=__doc__)
+@click.option("--kills", "count", type=click.IntRange(min=1), default=500, show_default=True)
+@click.option("--python", "pythons", multiple=True, help="Once for each MPI.  [default: this one]")
+@click.option("--seed", default=0, show_default=True)
+@click.option("--report", "path", type=click.Path(path_type=Path), default=REPORT)
+def main(count: int, pythons: Sequence[str], seed: int, path: Path) -> None:
+    mpis = [Mpi.of(python) for python in pythons or [sys.executable]]
+    chance, began_s, kills = random.Random(seed), time.monotonic(), list[Kill]()
+    firsts = range(0, count, KILLS_IN_A_RUN)
+    for first in firsts:
+        turns = [mpis[n % len(mpis)] for n in range(first, min(first + KILLS_IN_A_RUN, count))]
+        scratch = tempfile.TemporaryDirectory(prefix="kills", delete=False)
+        try:
+            kills += one_run(turns, Path(scratch.name), chance)
+        except Violation as violation:
+            raise SystemExit(f"VIOLATION: {violation}\nIts files are in {scratch.name}") from None
+        scratch.cleanup()
+        click.echo(f"{len(kills)} of {count} kills, no violation.", err=True)
+    path.write_text(report(kills, len(firsts), seed, time.monotonic() - began_s))
+
+
+if __name__ == "__main__":
+    main()
