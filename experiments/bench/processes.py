@@ -2,6 +2,7 @@
 
 import functools
 import os
+import select
 import signal
 import subprocess
 from collections.abc import Sequence
@@ -23,6 +24,10 @@ class SampleFailed(Exception):
     """A contender gave no figure that can be used."""
 
 
+class Exited(SampleFailed):
+    """The command ended by itself, and not with 0."""
+
+
 def execute(command: Sequence[object], folder: Path) -> str:
     """Return what the command printed, which is also kept in `folder`."""
     log = folder / "output.txt"
@@ -40,15 +45,17 @@ def execute(command: Sequence[object], folder: Path) -> str:
             start_new_session=True,
         )
     try:
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(TIMEOUT_S)
-        code = process.returncode
+        # `wait` with a timeout polls, which adds up to 50 ms to a job that is timed from outside.
+        with os.fdopen(os.pidfd_open(process.pid), "rb", buffering=0) as ending:
+            select.select([ending], [], [], TIMEOUT_S)
+        code = process.poll()
     finally:
         _end_group(process)
     text = log.read_text(errors="replace")
+    if code is None:
+        raise SampleFailed(f"no end after {TIMEOUT_S} s\n{text[-2000:]}")
     if code != 0:
-        cause = f"no end after {TIMEOUT_S} s" if code is None else f"exit {code}"
-        raise SampleFailed(f"{cause}\n{text[-2000:]}")
+        raise Exited(f"exit {code}\n{text[-2000:]}")
     return text
 
 

@@ -12,6 +12,8 @@ METRIC_UNITS = {
     "busy_percent": "% of two cores",
     "bytes_per_flow": " bytes a flow",
     "core_percent": "% of a core",
+    "late_moves": " moves after the first half second of moving",
+    "pause_commits": " commits' time",
     "pause_ms": " ms pause",
     "span_s": " s",
 }
@@ -30,7 +32,7 @@ def number(value: float) -> str:
     return f"{value:.3g}"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
@@ -72,7 +74,7 @@ def _machine_rows(measured: Measured) -> Iterator[list[str]]:
 
 
 def render(measured: Measured) -> str:
-    goals = _table(
+    goals = markdown(
         [
             "Work",
             "Contender",
@@ -87,14 +89,14 @@ def render(measured: Measured) -> str:
         ],
         (_goal_row(work, goal, found) for work, found in measured for goal in work.goals),
     )
-    samples = _table(["Work", "Contender", "Version", "Size", "Seconds"], _sample_rows(measured))
-    runs = _table(
+    samples = markdown(["Work", "Contender", "Version", "Size", "Seconds"], _sample_rows(measured))
+    runs = markdown(
         ["Work", "Date", "Revision", "Load before", "Sizes"],
         (
             [work.name, *map(found.context.get, PER_WORK), "tiny" if found.quick else "full"]
             for work, found in measured
         ),
     )
-    machine = _table(["Machine", ""], _machine_rows(measured))
+    machine = markdown(["Machine", ""], _machine_rows(measured))
     parts = ["# Benchmark", METHOD, goals, "![Ratios](bench.png)", "## Samples", samples]
     return "\n\n".join([*parts, "## Context", machine, runs]) + "\n"

@@ -4,6 +4,7 @@ import functools
 import random
 import sys
 import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,14 +21,19 @@ class Settings:
     rounds: int | None = None
 
 
+def orders[T](entries: Sequence[T], chance: random.Random) -> Iterator[list[T]]:
+    """Every other round is the last one backwards, so that nobody is more often first."""
+    while True:
+        order = chance.sample(entries, len(entries))
+        yield order
+        yield order[::-1]
+
+
 def measure(work: Work, settings: Settings, chance: random.Random) -> dict[str, Series]:
     series = {entry.name: _empty_series(entry, settings) for entry in work.contenders}
     rounds = settings.rounds or (1 if settings.quick else work.rounds)
     right_answer = functools.cache(lambda answer, *args: answer(*args))
-    order = list(work.contenders)
-    for number in range(rounds):
-        # Every other round is the last one backwards, so that nobody is more often first.
-        order = order[::-1] if number % 2 else chance.sample(order, len(order))
+    for number, order in zip(range(rounds), orders(work.contenders, chance), strict=False):
         for contender in order:
             own = series[contender.name]
             if own.not_run or own.failure or number >= (contender.max_rounds or rounds):
@@ -48,15 +54,22 @@ def measure(work: Work, settings: Settings, chance: random.Random) -> dict[str, 
 
 
 def _empty_series(contender: Contender, settings: Settings) -> Series:
-    launcher = contender.launcher
-    if settings.quick and (launcher.needs or launcher.opens_sockets):
-        return Series(contender.size, not_run="left out of a quick run")
-    version = installed_version(launcher.needs, settings.peers_python) if launcher.needs else ""
-    if version is None:
-        return Series(contender.size, not_run="not installed")
-    if launcher.opens_sockets and not can_isolate():
-        return Series(contender.size, not_run="no network namespace could be made")
-    return Series(contender.size, version)
+    needs = contender.launcher.needs
+    if reason := obstacle(needs, contender.launcher.opens_sockets, settings):
+        return Series(contender.size, not_run=reason)
+    version = installed_version(needs, settings.peers_python) if needs else None
+    return Series(contender.size, version or "")
+
+
+def obstacle(needs: str | None, opens_sockets: bool, settings: Settings) -> str:
+    """Why a contender is not to be started, if it is not."""
+    if settings.quick and (needs or opens_sockets):
+        return "left out of a quick run"
+    if needs and installed_version(needs, settings.peers_python) is None:
+        return "not installed"
+    if opens_sockets and not can_isolate():
+        return "no network namespace could be made"
+    return ""
 
 
 def _arguments(work: Work, size: int, scratch: Path) -> tuple[object, ...]:

@@ -1,7 +1,8 @@
 """Every work, its contenders and its goals.
 
-Sizes give samples of about two seconds on two cores. Where the work per unit depends on the size
-(the word index, Jacobi, skew), all contenders get the same one.
+Sizes give samples of about two seconds on two cores, or one for the slowest peers.
+Where the work per unit depends on the size (the word index, Jacobi, skew), all contenders get the
+same one.
 """
 
 import sys
@@ -32,8 +33,10 @@ PINNED = "smpdc, pinned"
 
 NO_COMMITS = ("--commit-interval", "1e9")
 NO_MOVES = ("--placement", "pinned")
+# Ordinary commits, which a move is held against, have to fall between the moves.
+TO_AND_FRO = ("--placement", "to_and_fro", "--commit-interval", "0.03")
 SLOW_ROUNDS = 2
-CLOSE_ROUNDS = 15  # for differences of a few percent
+CLOSE_ROUNDS = 11  # for differences of a few percent
 
 
 def all_works(quick: bool) -> list[Work]:
@@ -64,13 +67,13 @@ def _messages(size: Sizer) -> list[Work]:
         "messages",
         answers.keyed_count,
         [
-            Contender(PRODUCT, product("keyed_count"), size(3_000_000, 5000)),
+            Contender(PRODUCT, product("keyed_count"), size(2_200_000, 5000)),
             Contender(BATCHED, _mpi("mpi_batched", "keyed_count"), size(7_000_000, 5000)),
             Contender(SEND, _mpi("mpi_send", "keyed_count"), size(2_000_000, 5000)),
             Contender(CHARM, networked_peer("charm4py", "keyed_count"), 300_000),
-            _slow("Ray", "keyed_count", 6000),
-            _slow("Dask", "keyed_count", 2000),
-            _slow("DBOS", "keyed_count", 1200),
+            _slow("Ray", "keyed_count", 3000),
+            _slow("Dask", "keyed_count", 1000),
+            _slow("DBOS", "keyed_count", 600),
         ],
         [
             Ratio(PRODUCT, BATCHED, 0.5),
@@ -85,10 +88,10 @@ def _messages(size: Sizer) -> list[Work]:
         "round trips",
         lambda trips: trips,
         [
-            Contender(PRODUCT, product("ping_pong"), size(80_000, 100)),
+            Contender(PRODUCT, product("ping_pong"), size(40_000, 100)),
             Contender(SEND, _mpi("mpi_send", "ping_pong"), size(400_000, 100), 3),
             Contender(CHARM, networked_peer("charm4py", "ping_pong"), 60_000),
-            _slow("Ray", "ping_pong", 1500),
+            _slow("Ray", "ping_pong", 750),
         ],
         [Ratio(PRODUCT, CHARM, 1.5), *_beside(SEND, "Ray")],
     )
@@ -96,7 +99,7 @@ def _messages(size: Sizer) -> list[Work]:
 
 
 def _applications(size: Sizer) -> list[Work]:
-    words, steps = size(3_000_000, 30_000), size(50, 3)
+    words, steps = size(1_500_000, 30_000), size(50, 3)
     ours, theirs, by_hand = "smpdc, Counter first", "mpi4py, Counter first", "mpi4py by hand"
     word_index = Work(
         "word-index",
@@ -139,7 +142,7 @@ def _tasks(size: Sizer) -> list[Work]:
         "tasks",
         answers.tasks,
         [
-            Contender(PRODUCT, product("tasks"), size(200_000, 200)),
+            Contender(PRODUCT, product("tasks"), size(130_000, 200)),
             Contender(futures, local_peer("mpi_futures", "tasks", futures_python), size(8000, 50)),
             Contender(pool, local_peer("process_pool", "tasks", python), size(12_000, 50), 3),
             Contender(
@@ -148,9 +151,9 @@ def _tasks(size: Sizer) -> list[Work]:
                 size(4_000_000, 2000),
                 SLOW_ROUNDS,
             ),
-            _slow("Ray", "tasks", 3000),
-            _slow("Dask", "tasks", 1000),
-            _slow("DBOS", "tasks", 1200),
+            _slow("Ray", "tasks", 1500),
+            _slow("Dask", "tasks", 500),
+            _slow("DBOS", "tasks", 600),
         ],
         [Ratio(PRODUCT, futures, 25), *_beside(pool, chunks, "Ray", "Dask", "DBOS")],
     )
@@ -192,15 +195,27 @@ def _placement(size: Sizer) -> list[Work]:
 
     alone = Contender("smpdc, one rank", product("busy", ranks=1), size(270_000, 500))
     pinned = Contender(PINNED, product("busy", *NO_MOVES), size(270_000, 500))
+    skewed = pair("skewed", "Busy flows that all start on one rank", pinned, 1.7, 2, 5)
+    skewed.goals.append(Limit(PRODUCT, "late_moves", 0, in_every_round=True))
+    move = Work(
+        "move",
+        "The pause for moving a small flow",
+        "moves",
+        lambda moves: moves,
+        [Contender(PRODUCT, product("move", *TO_AND_FRO), size(8, 2))],
+        [Limit(PRODUCT, "pause_commits", 10)],
+        rounds=3,
+    )
     return [
         pair("scaling", "Two ranks against one, 10 µs a message", alone, 1.8, 1, 5),
-        pair("skewed", "Busy flows that all start on one rank", pinned, 1.7, 2, 5),
+        skewed,
         pair("balanced", "Busy flows that start balanced", pinned, 0.97, 1, CLOSE_ROUNDS),
+        move,
     ]
 
 
 def _overheads(size: Sizer) -> list[Work]:
-    messages = size(3_000_000, 5000)
+    messages = size(2_200_000, 5000)
     commits = Work(
         "commits",
         "The cost of commits in the keyed count",
@@ -243,7 +258,7 @@ def _overheads(size: Sizer) -> list[Work]:
 
 
 def _large_tables(size: Sizer) -> list[Work]:
-    flows, messages = size(10_000_000, 4000), size(3_000_000, 5000)
+    flows, messages = size(10_000_000, 4000), size(2_200_000, 5000)
     resuming, creating = "smpdc, resuming", "smpdc, creating"
     few_active = Work(
         "few-active",

@@ -1,23 +1,40 @@
-import subprocess
+import random
 import sys
+from dataclasses import replace
 
 import pytest
 
-from experiments.bench import data
-from experiments.bench.processes import ROOT
-from experiments.bench.works import all_works
+from experiments.bench import table, turns
+from experiments.bench.model import Measurement
+from experiments.bench.works import BATCHED, PRODUCT, all_works
+
+WORKS = {work.name: work for work in all_works(quick=True)}
+# Each of the product's programs once. The other works run the same ones with other options.
+SAMPLES = [
+    ("keyed-count", BATCHED),
+    ("trivial", PRODUCT),
+    ("ping-pong", PRODUCT),
+    ("word-index", PRODUCT),
+    ("jacobi", PRODUCT),
+    ("tasks", PRODUCT),
+    ("farm", PRODUCT),
+    ("heavy-tail", PRODUCT),
+    ("skewed", PRODUCT),
+    ("move", PRODUCT),
+    ("memory", PRODUCT),
+    ("idle", PRODUCT),
+    ("few-active", PRODUCT),
+]
 
 
-@pytest.mark.parametrize("work", all_works(quick=True), ids=lambda work: work.name)
-def test_every_contender_of_a_quick_run_gives_the_right_answer(work, tmp_path):
-    options = ["--quick", "--only", work.name, "--out", tmp_path]
-    done = subprocess.run(
-        [sys.executable, "-m", "experiments.bench", *options],
-        cwd=ROOT,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    series = data.load(tmp_path / "bench.h5")[work.name].series
-    measured = {name for name, found in series.items() if found.metrics}
-    assert measured == {entry.name for entry in work.contenders if not entry.launcher.needs}
+@pytest.mark.parametrize(("name", "contender"), SAMPLES)
+def test_a_tiny_sample_gives_the_right_answer_and_the_figures_of_its_goals(
+    name, contender, tmp_path
+):
+    work = WORKS[name]
+    work = replace(work, contenders=[each for each in work.contenders if each.name == contender])
+    settings = turns.Settings(tmp_path, sys.executable, quick=True)
+    series = turns.measure(work, settings, random.Random(0))
+    assert series[contender].failure == ""
+    assert series[contender].metrics["rate"][0] > 0
+    assert work.title in table.render([(work, Measurement(True, {}, series))])

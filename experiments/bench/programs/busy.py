@@ -7,6 +7,8 @@ from experiments.bench.programs import span
 from experiments.bench.report import Report, digest
 from experiments.bench.shapes import BUSY_FLOWS
 
+SETTLING_S = 0.5  # Moves this soon after the first still belong to the first levelling.
+
 
 class Worker(smp.Flow[int]):
     total: int = 0
@@ -26,4 +28,7 @@ def start(messages: int, terms: int, stride: int) -> None:
 
 def finish(run: smp.Run) -> None:
     span_s = span.end(run)
-    Report(span_s, digest({key: flow.total for key, flow in run.states(Worker).items()})).print()
+    totals = {key: flow.total for key, flow in run.states(Worker).items()}
+    moved_s = [event.time_s for event in run.trace() if event.kind == "M8"]
+    late = sum(at_s > moved_s[0] + SETTLING_S for at_s in moved_s)
+    Report(span_s, digest(totals), {"moves": len(moved_s), "late_moves": late}).print()
