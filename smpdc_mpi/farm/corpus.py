@@ -11,8 +11,10 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 
+from smpdc_mpi.farm.files import write
 from smpdc_mpi.farm.settings import Settings
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
@@ -22,12 +24,13 @@ def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _verified(path: Path) -> bytes | None:
+def _verified(folder: Path, digest: str) -> bytes | None:
     try:
-        data = path.read_bytes()
+        with FileIO(f"{folder}/{digest}") as file:
+            data = file.readall()
     except FileNotFoundError:
         return None
-    return data if digest_of(data) == path.name else None
+    return data if digest_of(data) == digest else None
 
 
 def _sync(path: Path) -> None:
@@ -43,22 +46,13 @@ def _sync_folder(path: Path) -> None:
         _sync(path)
 
 
-def _write(path: Path, data: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(data)
-        file.flush()
-        # This starts the write-back, so that the syncs of many files share one journal commit.
-        if hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 def set_aside(folder: Path, data: bytes) -> None:
     """Copy a failing input at once: an effect could be left waiting when the time is up."""
     digest = digest_of(data)
     draft = folder / f".{digest}"
     if not (folder / digest).exists():
         folder.mkdir(parents=True, exist_ok=True)
-        _write(draft, data)
+        write(draft, data)
         with suppress(FileNotFoundError):  # A fenced job has made the same copy.
             _sync(draft)
             draft.replace(folder / digest)
@@ -81,7 +75,7 @@ class Corpus:
 
     def read(self, digest: str) -> bytes | None:
         """None if the file is missing or altered."""
-        return _verified(self.folder / digest)
+        return _verified(self.folder, digest)
 
     def private_folder(self) -> Path:
         folder = self._hidden / os.urandom(12).hex()
@@ -98,7 +92,7 @@ class Corpus:
             if digest not in digests and not (self.folder / digest).is_file():
                 stage = stage or self.private_folder()
                 drafts.append(stage / digest)
-                _write(drafts[-1], data)
+                write(drafts[-1], data, will_be_synced=True)
             digests[digest] = None
         for draft in drafts:
             _sync(draft)
@@ -116,8 +110,8 @@ class Corpus:
             if self.read(digest) is not None:
                 continue
             try:
-                if _verified(folder / digest) is not None:
-                    (folder / digest).replace(self.folder / digest)
+                if _verified(folder, digest) is not None:
+                    os.replace(f"{folder}/{digest}", f"{self.folder}/{digest}")  # noqa: PTH105
                     continue
             except FileNotFoundError:
                 pass
@@ -129,7 +123,7 @@ class Corpus:
 
     def holds(self, stage: str, digest: str) -> bool:
         # In the direction in which files move.
-        return _verified(self.folder / stage / digest) is not None or self.read(digest) is not None
+        return _verified(self.folder / stage, digest) is not None or self.read(digest) is not None
 
     def private_folders(self) -> set[str]:
         return {self._name_of(Path(each)) for each in _listed(self._hidden)}

@@ -1,10 +1,11 @@
-"""Finding and reading files that others write: seeds, and a target's children."""
+"""Finding, reading and writing many small files, without the cost of buffers."""
 
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
+from io import FileIO
 from pathlib import Path
 
 LARGEST_FILE_BYTES = 256 << 20
@@ -36,13 +37,23 @@ def contents(paths: Iterable[str]) -> Iterator[bytes]:
     """One file that cannot be used must not stop a farm, so it is named and left out."""
     for path in paths:
         try:
-            with suppress(FileNotFoundError), Path(path).open("rb") as file:
+            with suppress(FileNotFoundError), FileIO(path) as file:
                 if os.fstat(file.fileno()).st_size <= LARGEST_FILE_BYTES:
-                    yield file.read()
+                    yield file.readall()
                 else:
                     _leave_out(path, f"it is larger than {LARGEST_FILE_BYTES >> 20} MiB")
         except PermissionError:
             _leave_out(path, "it may not be read")
+
+
+def write(path: Path, data: bytes, *, will_be_synced: bool = False) -> None:
+    with FileIO(path, "w") as file:
+        left = memoryview(data)
+        while left:
+            left = left[file.write(left) :]
+        # This starts the write-back, so that the syncs of many files share one journal commit.
+        if will_be_synced and hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 @cache  # Seeds are scanned over and over.

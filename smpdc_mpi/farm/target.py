@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from smpdc_mpi.farm.files import walk
+from smpdc_mpi.farm.files import walk, write
 from smpdc_mpi.farm.settings import VARIABLE
 
 PASSED = "passed"
@@ -79,6 +79,7 @@ class Target:
         self._environment = _environment(self._output, self._input if by_path else None)
         self._group = _Group()
         self._is_clean = False
+        signal.signal(signal.SIGALRM, self._time_out)
 
     def run(self, data: bytes) -> tuple[str, list[str]]:
         """How the target ended, and the files that it wrote. They last until the next run."""
@@ -86,7 +87,7 @@ class Target:
             shutil.rmtree(self._folder, ignore_errors=True)
             self._output.mkdir(parents=True)
         self._is_clean = False
-        self._input.write_bytes(data)
+        write(self._input, data)
         outcome = self._await(self._spawn())
         with suppress(OSError):
             self._input.unlink()
@@ -112,27 +113,24 @@ class Target:
             ) from None
 
     def _await(self, pid: int) -> str:
-        timed_out = False
-
-        def time_out(*_: object) -> None:
-            nonlocal timed_out
-            timed_out = True
-            os.kill(pid, signal.SIGKILL)  # It may have left the group.
-
-        signal.signal(signal.SIGALRM, time_out)
+        self._pid, self._timed_out = pid, False
         signal.setitimer(signal.ITIMER_REAL, self._timeout_s)
         os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)  # Its id stays its own until reaped.
         signal.setitimer(signal.ITIMER_REAL, 0)
         code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        if timed_out or code == -signal.SIGKILL:  # Such a signal may have hit the guard too.
+        if self._timed_out or code == -signal.SIGKILL:  # Such a signal may have hit the guard too.
             self._group.end()
         else:
             self._group.signal(signal.SIGTERM)
         if -code in _MEANT_FOR_THE_JOB:
             time.sleep(_DOUBT_S)
         if code < 0:
-            return "timeout" if timed_out else f"signal {-code}"
+            return "timeout" if self._timed_out else f"signal {-code}"
         return f"exit {code}" if code else PASSED
+
+    def _time_out(self, *_: object) -> None:
+        self._timed_out = True
+        os.kill(self._pid, signal.SIGKILL)  # It may have left the group.
 
 
 def _environment(output: Path, input_file: Path | None) -> dict[bytes, bytes]:
