@@ -107,8 +107,8 @@ def test_a_finished_run_is_extended_once_and_a_mistake_stores_nothing(shell, sen
     assert shell.status("log.run")["state"] == "interrupted"
     expected = {key: [()] for key in (None, "a:b", "7", 7, (1, "a"), b"x")}
     expected[-1] = [(-5, "-high", "--help", "é", [1.5]), (-6,)]
-    for _ in range(2):
-        shell.smpdc("run", "log.py")
+    for flags in (["--fresh"], []):
+        shell.smpdc("run", "log.py", *flags)
         assert seen(shell) == expected
 
 

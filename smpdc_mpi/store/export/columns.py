@@ -50,6 +50,12 @@ def json_text(value: Any) -> str:
     return text if is_plain_text(text) else json.dumps(to_json(value))
 
 
+def in_order(cell: Any) -> Any:
+    """A set of ints, such as a node's neighbours, is as good as an array."""
+    is_set = type(cell) in (set, frozenset)
+    return sorted(cell) if is_set and set(map(type, cell)) <= {int} else cell
+
+
 class _Numbers:
     """The types and the range of the numbers in scalars, arrays and nested lists."""
 
@@ -131,7 +137,7 @@ class Column:
         if self._types <= _STRINGS | _PATHS:
             self._is_plain_text &= is_plain_text("".join(map(str, cells)))
         if self._is_numeric:
-            self._add_shapes(self._numbers.add(cells))
+            self._add_shapes(self._numbers.add(list(map(in_order, cells))))
 
     def _add_shapes(self, shapes: set[Dimensions | None]) -> None:
         for shape in shapes:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from smpdc_mpi.flows.values import to_json
-from smpdc_mpi.store.export.columns import Column, Form, json_text
+from smpdc_mpi.store.export.columns import Column, Form, in_order, json_text
 from smpdc_mpi.store.export.tables import Contents, Table
 
 type _Fill = tuple[h5py.Dataset, Callable[[list[Any]], NDArray[Any]]]
@@ -50,7 +50,7 @@ def _write_table(root: h5py.File, table: Table) -> None:
     start = 0
     for rows in table.batches():
         for field in table.columns:
-            cells = [row.get(field) for row in rows]
+            cells = [in_order(row.get(field)) for row in rows]
             for dataset, convert in fills[field]:
                 if dataset.size:
                     # Assigning would take ragged rows that happen to be even for one more axis.
