@@ -1,9 +1,10 @@
 """Who may write which slot, and under which fencing token."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 
-from smpdc_mpi.core.records import Commit, Move, Seal, Token
+from smpdc_mpi.core.records import Commit, Grant, Move, Seal, Token
 from smpdc_mpi.flows.keys import SLOTS
 
 
@@ -33,12 +34,17 @@ class Leases:
     def __init__(self, commit: Commit) -> None:
         self.ranks = commit.ranks
         self._refence = commit.refence
-        self.moved = {(cls, slot): (rank, token) for cls, slot, rank, token in commit.moved}
+        self.grants = [
+            (cls, from_mask(mask), rank, token) for cls, mask, rank, token in commit.moved
+        ]
         self.newest = max((token for *_, token in commit.moved), default=commit.refence)
         self._held: dict[tuple[int, int], int] = {}
 
     def lease(self, cls: int, slot: int) -> tuple[int, Token]:
-        return self.moved.get((cls, slot)) or (slot % self.ranks, self._refence)
+        for granted_cls, slots, rank, token in self.grants:
+            if granted_cls == cls and slots >> slot & 1:
+                return rank, token
+        return slot % self.ranks, self._refence
 
     def holder(self, cls: int, slot: int) -> int:
         return self.lease(cls, slot)[0]
@@ -47,9 +53,9 @@ class Leases:
         """The slots of a class that a rank holds, as bits."""
         if (cls, rank) not in self._held:
             slots = _dealt(rank, self.ranks)
-            for (moved_cls, slot), (holder, _) in self.moved.items():
-                if moved_cls == cls:
-                    slots = slots | 1 << slot if holder == rank else slots & ~(1 << slot)
+            for granted_cls, granted, holder, _ in self.grants:
+                if granted_cls == cls:
+                    slots = slots | granted if holder == rank else slots & ~granted
             self._held[cls, rank] = slots
         return self._held[cls, rank]
 
@@ -58,6 +64,12 @@ class Leases:
             from_mask(layer.slots) & ~self.held(layer.cls, seal.rank) for layer in seal.layers
         )
 
-    def after(self, moves: list[Move], token: Token) -> list[tuple[int, int, int, Token]]:
-        moved = self.moved | {(cls, slot): (rank, token) for cls, slot, rank in moves}
-        return [(*slot, *lease) for slot, lease in sorted(moved.items())]
+    def after(self, moves: list[Move], token: Token) -> list[Grant]:
+        """The grants once these moves are made. Each slot is in one grant at most."""
+        new, taken = Counter[tuple[int, int]](), Counter[int]()
+        for (cls, slot), rank in {(cls, slot): rank for cls, slot, rank in moves}.items():
+            new[cls, rank] |= 1 << slot
+            taken[cls] |= 1 << slot
+        kept = [(cls, slots & ~taken[cls], *lease) for cls, slots, *lease in self.grants]
+        grants = [*kept, *((cls, slots, rank, token) for (cls, rank), slots in new.items())]
+        return [(cls, to_mask(slots), rank, Token(at)) for cls, slots, rank, at in grants if slots]

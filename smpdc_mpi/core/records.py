@@ -24,6 +24,8 @@ type Stamp = tuple[int, int, int, int]
 """Incarnation, epoch, rank and serial: the fixed order of everything that is logged."""
 type Move = tuple[int, int, int]
 """Class, slot and the rank that gets it."""
+type Grant = tuple[int, bytes, int, Token]
+"""Class, mask of slots, their rank and their token."""
 
 
 class Pack(Struct, frozen=True):
@@ -197,8 +199,8 @@ class Commit(Struct, frozen=True, kw_only=True):
     """The refence whose origin the manifests belong to; None until a `start` has committed."""
     state: Literal["open", "failed", "finished"]
     manifests: list[Stored]
-    moved: list[tuple[int, int, int, Token]] = []
-    """Class, slot, rank and token of the leases granted since the refence."""
+    moved: list[Grant] = []
+    """The leases that moves have granted since the refence."""
     inbox: int
     """The last entry of the inbox that has been taken in."""
     revoked: list[tuple[str, str]] = []

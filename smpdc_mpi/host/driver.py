@@ -20,6 +20,8 @@ from smpdc_mpi.runtime.rank import Rank
 
 DEADLINE_REASON = "the deadline is near"
 _HOUSEKEEPING_S = 0.05
+# Each wake-up takes the core from the task process, which rings when it has something.
+_BESIDE_A_TASK_S = 0.004
 _REBIND_S = 1.0
 _LARGEST_LEAD_S = 30.0
 
@@ -94,7 +96,8 @@ class Driver:
                     if step():
                         worked_s = now()
                     elif not rank.eager:
-                        sleeper.nap(now_s - worked_s, self.network.transferring)
+                        idle_s = max(now_s - worked_s, _BESIDE_A_TASK_S * self.tasks.is_busy)
+                        sleeper.nap(idle_s, self.network.transferring)
             if now_s >= housekeeping_at_s:
                 if rank.ended:
                     return rank.ended

@@ -17,7 +17,14 @@ from smpdc_mpi.runtime.table import Slot, Table
 from smpdc_mpi.store.compaction import Live
 from smpdc_mpi.store.packs import PackWriter
 from smpdc_mpi.store.shelf import Shelf
-from smpdc_mpi.store.states import States, read_index, read_states, write_index, write_states
+from smpdc_mpi.store.states import (
+    States,
+    is_live,
+    read_index,
+    read_states,
+    write_index,
+    write_states,
+)
 
 # Rows above this size are weighed one by one. The others count as the usual size.
 _HEAVY_BYTES = 128
@@ -50,13 +57,13 @@ class _Chain:
     heavy: dict[Address, int] = field(default_factory=dict)
     """The newest sizes of the slot's heavy rows."""
 
-    def weigh(self, addresses: list[Address], rows: list[Any], encoded: bool) -> int:
+    def weigh(self, addresses: list[Address], rows: list[Any], block: Block) -> int:
         weight_bytes = len(rows) * _USUAL_BYTES
-        if encoded or self.heavy:
+        if self.heavy or block.size_bytes > len(rows) * _HEAVY_BYTES:
             for address, row in zip(addresses, rows, strict=True):
-                if type(row) in (bytes, memoryview) and len(row) > _HEAVY_BYTES:
-                    self.heavy[address] = len(row)
-                    weight_bytes += len(row)
+                if (size_bytes := _size_bytes(row)) > _HEAVY_BYTES:
+                    self.heavy[address] = size_bytes
+                    weight_bytes += size_bytes
                 else:
                     self.heavy.pop(address, None)
         return weight_bytes
@@ -70,6 +77,13 @@ class _Chain:
                 live_bytes += size_bytes
                 stored_bytes += size_bytes if address in slot.dirty else 0
         return 2 * stored_bytes > 3 * live_bytes
+
+
+def _size_bytes(row: Any) -> int:
+    """A row of scalars is not encoded, and only its text can be long."""
+    if type(row) in (bytes, memoryview):
+        return len(row)
+    return sum([len(cell) for cell in row if type(cell) is str]) if is_live(row) else 0
 
 
 class Archive:
@@ -93,8 +107,7 @@ class Archive:
             for layer, block in chain:
                 slot.generation, addresses, some = read_states(shelf, block)
                 rows.update(zip(addresses, some, strict=True))
-                encoded = not {bytes, memoryview}.isdisjoint(map(type, some))
-                weight_bytes = self._chains[number].weigh(addresses, some, encoded)
+                weight_bytes = self._chains[number].weigh(addresses, some, block)
                 self._attach(number, layer, _Chunk(addresses, block.size_bytes, weight_bytes))
             self.table.restore(slot, rows)
 
@@ -183,6 +196,6 @@ class Archive:
                 slot.marks.get(address) if flow is None else layout.row(flow)
                 for address, flow in flows.items()
             ]
-        weight_bytes = chain.weigh(addresses, rows, encoded)
-        block = write_states(writer, States(slot.generation, addresses, rows), bool(chain.heavy))
+        block = write_states(writer, States(slot.generation, addresses, rows), encoded)
+        weight_bytes = chain.weigh(addresses, rows, block)
         return block, _Chunk(addresses, block.size_bytes, weight_bytes)

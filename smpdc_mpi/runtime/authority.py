@@ -79,7 +79,7 @@ class Authority:
         elif code in (rows.TIMER, rows.IDLE):
             yield from _target_uses(thaw_call(argument[1] if code == rows.TIMER else argument)[0])
         elif code == rows.TASK:
-            yield from _target_uses(*thawed_plan(argument[PLAN]))
+            yield from _target_uses(*thawed_plan(argument[PLAN])[:3])
         elif code == rows.PART:
             yield from _target_uses(values.decode(argument[0])[1])
 
@@ -88,11 +88,10 @@ def _message_uses(cls: Any, argument: Any) -> Iterator[_Use]:
     if cls is Publication:
         yield "effects", publish.__name__
     elif cls is Effect:
-        fn, *callbacks = thawed_plan(
-            (thaw(argument)[0] if type(argument) is bytes else argument)[0]
-        )
+        request = thaw(argument)[0] if type(argument) is bytes else argument
+        fn, then, failed, _ = thawed_plan(request[1])
         yield "effects", unwrap(fn)[0].__name__
-        yield from _target_uses(*callbacks)
+        yield from _target_uses(then, failed)
     elif not cls._spec.built_in:
         yield "sends_to", cls._spec.name
 

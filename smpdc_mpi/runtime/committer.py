@@ -28,6 +28,7 @@ class Committer:
         trace: Trace,
     ) -> None:
         self.cost_s = 0.0
+        self.on_linked: Callable[[Commit], None] = lambda commit: None
         self._link = link
         self._trace = trace
         self._disk = disk
@@ -81,6 +82,7 @@ class Committer:
         previous = self._master.head
         assert commit.number == previous.number + 1
         self._master.build_on(commit)
+        self.on_linked(commit)
         if won:
             self._background.run(lambda: self._janitor.clean(previous, commit))
         self._link.send_to(self._members, Committed(commit))

@@ -187,6 +187,11 @@ class Conductor:
         if moves:
             self._trace_phase("M4")
 
+    def linked(self, commit: Commit) -> None:
+        if commit.moves_slots:  # One link both ends the old leases and grants the new.
+            self._trace_phase("M3", token=commit.number)
+            self._trace_phase("M6", token=commit.number)
+
     def committed(self, commit: Commit, cost_s: float) -> None:
         now_s = self._clock.now_s()
         self.head, self._commit_took_s = commit, now_s - self._called_s
@@ -200,9 +205,6 @@ class Conductor:
         elif commit.epoch == self._last_epoch:
             self._end(Exit.STOPPED, accounts.stop(label, commit, self._setting.stop_reason or ""))
         elif commit.moves_slots:
-            # One link both ends the old leases and grants the new.
-            self._trace_phase("M3", token=commit.number)
-            self._trace_phase("M6", token=commit.number)
             self.phase = Phase.LOADING
 
     def _end(self, code: Exit, text: str) -> None:

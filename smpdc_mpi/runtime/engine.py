@@ -188,6 +188,8 @@ class Engine:
         """Give everything that can run a turn. Returns whether anything did."""
         most, queue, outbox = self._tuning.slice_rows, self.queue, self.outbox
         worked, self.worked = self.worked, False
+        if worked and here.interrupt and queue.count:  # A batch has had a long turn already.
+            return True
         if queue.count:
             self._dispatcher.run(most)
             worked = True

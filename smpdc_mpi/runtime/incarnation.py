@@ -69,6 +69,7 @@ class Incarnation:
         if link.rank == 0:
             self.conductor = Conductor(setting, engine, refence, self.seal)
             self._on |= self.conductor.handlers()
+            committer.on_linked = self.conductor.linked
 
     def recover(self) -> None:
         self.engine.enter()

@@ -67,7 +67,8 @@ class Mailroom:
         box = self._box(table, slot, address)
         self._stand(box, State.ACTIVE, Standing.READY)
         if box.standing is Standing.READY:
-            self.ready.append((table, slot, address))
+            # A turn lasts for a parcel. Otherwise many flows would each read one back for a row.
+            (self.ready.appendleft if box.is_partway else self.ready.append)((table, slot, address))
 
     def take(
         self,

@@ -6,7 +6,7 @@ After `mark`, everything that is sent can be taken back by `undo`, however much 
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from smpdc_mpi.core.leases import Leases, from_mask, to_mask
+from smpdc_mpi.core.leases import Leases, from_mask, members, to_mask
 from smpdc_mpi.flows import rows
 from smpdc_mpi.flows.context import Arguments, Scene, here
 from smpdc_mpi.flows.keys import SLOTS
@@ -66,8 +66,9 @@ class Outbox(Scene):
         dealt = (self.buffers[: leases.ranks] * (SLOTS // leases.ranks + 1))[:SLOTS]
         for routes in self.routes.values():
             routes[:] = dealt
-        for (cls, slot), (rank, _) in leases.moved.items():
-            self.routes[cls][slot] = self.buffers[rank]
+        for cls, slots, rank, _ in leases.grants:
+            for slot in members(slots):
+                self.routes[cls][slot] = self.buffers[rank]
 
     def post(self, code: int, key: Any, argument: Any, size_bytes: int) -> None:
         buffer = self._doors.get(code)

@@ -134,9 +134,12 @@ class Starter:
             if origin is None:
                 return head, _Choice(self._wanted, True)
             self._resumable[head.owner] = origin
+        origin = self._resumable[head.owner]
         if head.state == "finished" and self._has_ended(head, head.owner):
-            return head, None
-        return head, _Choice(self._resumable[head.owner], False)
+            # Accepted changes are written down, so that the flag is needed only once.
+            unchanged = origin.code == self._ledger.origin(head.owner).code
+            return head, None if unchanged else _Choice(origin, False)
+        return head, _Choice(origin, False)
 
     def _has_ended(self, head: Commit, owner: int) -> bool:
         if head.state == "open":

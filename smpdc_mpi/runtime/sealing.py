@@ -30,7 +30,8 @@ class Sealer:
         waiting, troubles = self._waiting()
         for archive in engine.archives.values():
             archive.begin_seal()
-        victims = compaction.victims(depot.shelf.packs, self._live(), self._fan_in)
+        live = self._live()
+        victims = compaction.victims(depot.shelf.packs, live, self._fan_in, depot.budget_bytes)
 
         writer, channels = depot.writer(), engine.exchange.channels
         pending = Pending(

@@ -1,0 +1,150 @@
+"""The simulator under a script: the test says what happens, and when."""
+
+import cast_of_flows
+
+from smpdc_mpi.core import messages
+from smpdc_mpi.core.machine import Observation, Seat
+from smpdc_mpi.flows import rows, values
+from smpdc_mpi.flows.keys import address_of
+from smpdc_mpi.runtime.loading import adopt
+from smpdc_mpi.runtime.options import Options, Tuning
+from smpdc_mpi.sim.cluster import Cluster
+from smpdc_mpi.sim.job import Job
+from smpdc_mpi.store import inbox, requests
+from smpdc_mpi.store.ledger import Ledger
+from smpdc_mpi.store.run import Run
+
+PATIENCE_S = 30
+
+
+def seat_on(cpu, core=None, shared=False, generation=0):
+    if cpu is None:
+        return Seat("sim", eligible=(), generation=generation)
+    seen = Observation((cpu,), 1.0, "the simulator")
+    core = cpu if core is None else core
+    return Seat("sim", (cpu,), (cpu,), seen, core, shared=shared, bound=True, generation=generation)
+
+
+class Stage:
+    """Runs `cast_of_flows`, which stays unfinished and does whatever it is sent."""
+
+    def __init__(self, seed):
+        self.seed = seed
+        self.cluster = Cluster(adopt(cast_of_flows), [], seed)
+        self.jobs = []
+        self.notes = []
+        self._appended = 0
+        self._beat()
+
+    def _beat(self):
+        """A thread that is alone runs on and on, and `until` must get a look in."""
+        self.cluster.scheduler.after(0.005, self._beat)
+
+    def start(self, ranks=2, seats=None, wait=True, slice_rows=1024, **options):
+        options = {"commit_interval_s": 0.05, "placement": "pinned"} | options
+        self.job = job = Job(
+            self.cluster, ranks, Options(**options, tuning=Tuning(slice_rows=slice_rows))
+        )
+        self.jobs.append(job)
+        seats = seats or [seat_on(cpu) for cpu in range(ranks)]
+        for process in job.processes:
+            process.errands.append(lambda rank: setattr(rank.setting, "seats", list(seats)))
+        if wait:
+            self.until(lambda: self.head and self.head.job == job.id and self.head.epoch > 1)
+        return job
+
+    @property
+    def head(self):
+        history = self.cluster.checkers.history
+        return history[-1] if history else None
+
+    @property
+    def run(self):
+        return Run(self.cluster.volume)
+
+    def engine(self, rank):
+        return self.job.processes[rank].rank.incarnation.engine
+
+    def until(self, condition):
+        scheduler = self.cluster.scheduler
+        give_up_s = scheduler.now_s + PATIENCE_S
+        while not condition():
+            assert scheduler.now_s < give_up_s, f"waited in vain: {self.job.ended}"
+            scheduler.advance()
+
+    def wait(self, seconds):
+        over = []
+        self.cluster.scheduler.after(seconds, lambda: over.append(True))
+        self.until(lambda: over)
+
+    def settle(self):
+        """Until a commit has taken in the whole inbox and holds nothing that could run."""
+        self.until(lambda: self.head.inbox >= self._appended and self._runnable() == 0)
+        number = self.head.number
+        self.until(lambda: self.head.number > number)
+
+    def _runnable(self):
+        return self.head.stock.to_come - self.head.stock.timers
+
+    def on(self, rank, errand):
+        """Run `errand(rank)` between two of the rank's steps."""
+        done = []
+        self.job.processes[rank].errands.append(lambda rank: done.append(errand(rank)))
+        self.until(lambda: done)
+        return done[0]
+
+    def _append(self, row):
+        volume = self.cluster.volume
+        run = Ledger(volume).origin(self.head.refence).run
+        self._appended = inbox.append(
+            volume, self.cluster.clock.nonce(), run, values.pack_rows(row)
+        )
+
+    def send(self, name, key, handler, *args):
+        self._append([rows.SENT, None, values.encode((name, key, handler, list(args)))])
+
+    def do(self, name, key, handler, *args):
+        self.send(name, key, handler, *args)
+        self.settle()
+
+    def revoke(self, name, right):
+        self._append([rows.REVOKE, name, right])
+        self.settle()
+
+    def ask(self, verb, *arguments):
+        volume, request = self.cluster.volume, requests.Request(self.cluster.clock.nonce(), verb)
+        request.arguments = list(arguments)
+        requests.ask(volume, self.job.id, request)
+        self.until(lambda: f"{request.id}.answer" in volume.names("inbox"))
+        return requests.collect(volume, request.id)
+
+    def move(self, name, key, rank):
+        return self.ask("move", name, values.pack_rows([address_of(key)]), rank)
+
+    def reseat(self, rank, seat):
+        self.on(rank, lambda rank: rank.reseat(seat))
+
+    def tap(self, rank, listener):
+        """`listener(to, message)` sees what a rank sends, and returns true to swallow it."""
+        fabric, carry = self.job.fabric, self.job.fabric.carry
+
+        def tapped(source, to, frame, payload):
+            if source != rank or not listener(to, messages.decode(frame)):
+                carry(source, to, frame, payload)
+
+        fabric.carry = tapped
+
+    def inject(self, source, to, message):
+        self.job.fabric.ends[to].arrive((source, messages.encode(message), None))
+
+    def events(self, *kinds):
+        return [event for event in self.run.trace() if event.kind in kinds]
+
+    def close(self):
+        for job in self.jobs:
+            job.kill()
+        self.cluster.interpreters.restore()
+
+    def summary(self):
+        trace = [event._asdict() for event in self.run.trace()] if self.head else []
+        return {"seed": self.seed, "trace": trace, "notes": self.notes}
