@@ -27,10 +27,10 @@ def start(*paths: Path, top: int = 10) -> None:
 
 def finish(run: smp.Run) -> None:
     counts = Counter({word: state.count for word, state in run.states(Word).items()})
-    for word in sorted(counts, key=lambda word: (-counts[word], word))[: smp.args().top]:
+    for word in sorted(counts, key=lambda word: (-counts[word], word))[: run.args.top]:
         print(f"{counts[word]:>12,} {word}")
 
-    texts = (path.read_text("utf-8-sig") for path in smp.args().paths)
+    texts = (path.read_text("utf-8-sig") for path in run.args.paths)
     if counts != Counter(word for text in texts for word in text.split()):
         raise SystemExit("WRONG: the counts differ from a plain count.")
     print(f"Verified: {counts.total():,} words, {len(counts):,} distinct, as in a plain count.")

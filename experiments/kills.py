@@ -28,7 +28,7 @@ from experiments.relay import Audit, Violation
 STEPS = 600
 KILLS_IN_A_RUN = 12
 # Small jobs more often, since they start sooner.
-RANKS = (1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6, 7, 8)
+RANKS = (1, 2, 3) * 4 + (4, 4, 5, 6, 7, 8)
 VICTIMS = ("one rank", "all ranks", "the launcher")
 INTERVALS = ("adaptive", "0", "0.05")
 LONGEST_LIFE_S = 0.4
@@ -53,7 +53,10 @@ class Mpi:
     @classmethod
     def of(cls, python: str) -> "Mpi":
         python = str(Path(python).absolute())
-        return cls(python, *json.loads(subprocess.check_output([python, "-c", _ASK])))
+        told = subprocess.run([python, "-c", _ASK], stdout=subprocess.PIPE)
+        if told.returncode:
+            raise SystemExit(f"{python} cannot run a job. Install smpdc-mpi and an MPI for it.")
+        return cls(python, *json.loads(told.stdout))
 
     def command(self, ranks: int, words: Sequence[str]) -> list[str]:
         launcher = [str(ranks) if word == "RANKS" else word for word in self.launcher]

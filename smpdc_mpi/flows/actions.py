@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from datetime import timedelta
+from numbers import Integral
 from typing import Any, overload
 
 from smpdc_mpi.flows import rows, values
@@ -38,6 +40,8 @@ def after[*Ts](seconds: float, target: Target[*Ts], *args: *Ts) -> None:
     """Call `target(*args)` once `seconds` have passed, whether or not the job ran meanwhile."""
     if callable(seconds):
         raise TypeError("The seconds come first: smp.after(seconds, target, *args).")
+    if isinstance(seconds, timedelta):
+        raise TypeError("smp.after takes a number of seconds. Use the delay's .total_seconds().")
     if not math.isfinite(seconds):
         raise ValueError(f"smp.after needs a finite number of seconds, not {seconds}.")
     frozen = freeze_call(target, args)
@@ -59,6 +63,8 @@ def feed(source: Any, fn: AnyTarget, batch: int | None = None) -> None:
     """Call `fn` for each item, or each list of up to `batch` items, spread over the ranks."""
     if not here.scene.live:
         refuse_outside()
+    if isinstance(batch, Integral) and not isinstance(batch, bool):
+        batch = int(batch)
     if batch is not None and not (type(batch) is int and batch > 0):
         raise ValueError(f"smp.feed takes a positive integer for `batch`, not {batch!r}.")
     if callable(source) and not callable(fn):

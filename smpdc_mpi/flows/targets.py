@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
@@ -76,6 +77,11 @@ def check_arguments(target: AnyTarget, count: int) -> None:
 
 @functools.lru_cache(maxsize=1024)
 def _check_binding(function: Callable[..., Any], count: int, keywords: frozenset[str]) -> None:
+    if is_deferred(function):
+        raise TypeError(
+            f"{function.__qualname__} must be a plain function: with `async` or `yield`, calling "
+            "it runs nothing. To pass values on, send them or use smp.emit."
+        )
     if signature := signature_of(function):
         try:
             signature.bind(*[None] * count, **dict.fromkeys(keywords))
@@ -84,6 +90,14 @@ def _check_binding(function: Callable[..., Any], count: int, keywords: frozenset
                 f"{function.__qualname__}{signature} cannot take what it would be given: {error}. "
                 "Change its parameters, or fill some with functools.partial."
             ) from None
+
+
+def is_deferred(function: Callable[..., Any]) -> bool:
+    return (
+        inspect.isgeneratorfunction(function)
+        or inspect.iscoroutinefunction(function)
+        or inspect.isasyncgenfunction(function)
+    )
 
 
 def only_sends(target: AnyTarget) -> bool:

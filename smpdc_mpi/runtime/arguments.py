@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from inspect import Parameter
+from pathlib import PurePath
 from typing import Any, NoReturn
 
 from smpdc_mpi.flows.errors import Exit, Halt, Refused
@@ -62,17 +63,25 @@ def parse(start: Start, argv: Sequence[str], program: str) -> dict[str, Any]:
     return arguments
 
 
+def _has_flags(start: Start, values: Sequence[Any]) -> bool:
+    return (
+        any(parameter.kind is Parameter.KEYWORD_ONLY for parameter in _parameters(start))
+        and any(type(value) is str and value.startswith("--") for value in values)
+        and all(isinstance(value, str | PurePath | int | float) for value in values)
+    )
+
+
 def bind(start: Start, values: Sequence[Any]) -> dict[str, Any]:
-    """Like `parse` if all values are text. Otherwise they go to the parameters in order."""
-    if all(type(value) is str for value in values):
-        return parse(start, values, start.__module__)
+    """Like `parse` if the values spell a command line. Otherwise they go in order, as they are."""
+    if all(type(value) is str for value in values) or _has_flags(start, values):
+        return parse(start, list(map(as_text, values)), start.__module__)
     signature = inspect.signature(start)
     try:
         given = signature.bind(*values).arguments
     except TypeError as error:
         raise Refused(
             f"Wrong arguments for start{signature}: {error}. "
-            'To set a keyword-only parameter, give all arguments as text: "--name", "value".'
+            'To set a keyword-only parameter, give only text, paths and numbers: "--name", "value".'
         ) from None
     arguments = {}
     for parameter in _parameters(start):

@@ -15,6 +15,7 @@ from smpdc_mpi.flows.errors import Refused
 from smpdc_mpi.flows.inputs import Input
 from smpdc_mpi.flows.rows import Rows
 from smpdc_mpi.flows.spec import Spec
+from smpdc_mpi.flows.targets import is_deferred
 from smpdc_mpi.runtime.assignments import assigned_globals
 from smpdc_mpi.runtime.loading import Loaded
 from smpdc_mpi.runtime.local_modules import ModuleCode
@@ -41,6 +42,10 @@ class Program:
 
 def prepared(loaded: Loaded, arguments: dict[str, Any]) -> Program:
     """Call it right after loading, while the inputs that the program declared are at hand."""
+    if is_deferred(loaded.module.start):
+        raise Refused(
+            "`start` must be a plain function: with `async` or `yield`, calling it runs nothing."
+        )
     if assigned := assigned_globals(loaded):
         raise Refused(
             f"`start` assigns to the module global {assigned[0]}. It runs once, on one rank, so "

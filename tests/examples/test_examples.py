@@ -42,24 +42,17 @@ def test_an_examples_check_catches_a_wrong_answer(shell, name, right, wrong):
 
 
 @pytest.mark.parametrize(
-    ("name", "flow", "small"),
+    ("name", "flow", "field", "small"),
     [
-        ("jacobi", "Tile", {"= 64": "= 6", "= 1e-4": "= 1e-3", "= 50": "= 5"}),
-        ("components", "Vertex", {"10_000": "60", "6_000": "40"}),
+        ("jacobi.py", "Tile", "step", ["--size", 6, "--tiles", 3, "--tolerance", 1e-2]),
+        ("components.py", "Vertex", "label", ["--vertices", 60, "--edges", 40]),
     ],
 )
-def test_faults_and_ranks_do_not_change_an_examples_answer(tmp_path, name, flow, small):
-    text = (ROOT / f"examples/{name}.py").read_text()
-    for large, less in small.items():
-        text = text.replace(large, less)
-    (path := tmp_path / f"small_{name}.py").write_text(text)
+def test_faults_and_ranks_do_not_change_an_examples_answer(name, flow, field, small):
+    def answer(**cluster):
+        run = smp.simulate(ROOT / "examples" / name, *small, **cluster)
+        return sorted(run.results()), {key: state[field] for key, state in run.states(flow).items()}
 
-    def answer(run):
-        fields = [
-            (key, state.get("step"), state.get("label")) for key, state in run.states(flow).items()
-        ]
-        return sorted(run.results()), sorted(fields)
-
-    calm = answer(smp.simulate(path, ranks=1, faults=False))
-    assert calm[0]
-    assert answer(smp.simulate(path, ranks=4, seed=1)) == calm
+    calm = answer(ranks=1, faults=False)
+    assert all(calm)
+    assert answer(ranks=4, seed=1) == calm

@@ -76,6 +76,11 @@ def test_batches_are_lists_of_up_to_so_many_items(desk, source):
     assert sorted(int(item) for batch in batches for item in batch) == list(range(50))
 
 
+def test_a_batch_may_be_a_numpy_integer(desk):
+    program = "import numpy\ndef start(): smp.feed([1, 2], smp.emit, batch=numpy.int64(2))"
+    assert desk.results(program, faults=False) == [[1, 2]]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_source_of_ones_own_is_read_from_its_cursors(desk, seed):
     results = desk.results(

@@ -22,6 +22,10 @@ PROGRAM = """
         pass
     def work(n):
         pass
+    def generate(n):
+        yield n
+    async def wait(n):
+        pass
     def start():
         {}
 """
@@ -59,6 +63,10 @@ PROGRAM = """
         ("smp.feed('a.txt', work)", ["smp.lines(path)"]),
         ("smp.feed((n for n in [1]), work)", ["list(items)"]),
         ("smp.feed([1], work, batch=0)", ["batch", "0"]),
+        ("smp.feed([1], generate)", ["generate must be a plain function"]),
+        ("smp.submit(wait, 1)", ["wait must be a plain function"]),
+        ("yield", ["`start` must be a plain function"]),
+        ("import datetime; smp.after(datetime.timedelta(1), work, 1)", [".total_seconds()"]),
         ("global LIMIT; LIMIT = 1", ["LIMIT", "smp.args()"]),
         ("smp.args().size = 1", ["cannot be changed"]),
         ("smp.args().size", ["size", "`start`"]),

@@ -141,6 +141,12 @@ def test_bind_parses_text_and_takes_other_values_as_they_are():
         bind(mixed, [[1]])
 
 
+def test_bind_takes_flags_among_paths_and_numbers():
+    def flagged(path: Path, size: int, *, top: int = 3): ...
+
+    assert bind(flagged, [Path("a"), 2, "--top", 5]) == {"path": Path("a"), "size": 2, "top": 5}
+
+
 def test_stored_arguments_meet_a_changed_start():
     def changed(count, *, top=3): ...
 
