@@ -219,11 +219,26 @@ def test_a_formula_stays_text_and_can_be_had_back(exported):
     assert "11 in all" in exported.remarks[0]
 
 
-@pytest.mark.parametrize("cells", [["a\0b", "\udc80", "=c"], [[1.5], []], [-5, "-5"]], ids=ascii)
+@pytest.mark.parametrize(
+    "cells", [["a\0b", "\udc80", "=c"], [[1.5], []], [-5, "-5", True]], ids=ascii
+)
 def test_what_a_csv_cell_cannot_hold_is_json(exported, cells):
     frame = pd.read_csv(exported(".csv", dict(enumerate(cells)), only="Box"))
     assert [json.loads(text) for text in frame["held"]] == cells
     assert "held has JSON text" in exported.remarks[0]
+
+
+def test_numbers_of_any_kind_stay_numbers_in_a_csv(exported):
+    path = exported(".csv", results=[-(10**30), True, np.nan, -1j, np.float32(0.5)], only="results")
+    assert path.read_text().split() == [
+        '"value"',
+        str(-(10**30)),
+        "True",
+        "nan",
+        '"(-0-1j)"',
+        "0.5",
+    ]
+    assert exported.remarks == []
 
 
 def test_a_lone_none_keeps_its_row_in_a_csv(exported):

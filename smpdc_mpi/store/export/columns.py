@@ -164,6 +164,11 @@ class Column:
         return self._numbers.dtype(needs_nan=self.has_gaps and self._shapes <= {()})
 
     @property
+    def has_only_numbers(self) -> bool:
+        """Even if no one type holds them all."""
+        return self._is_numeric and self._shapes <= {()} and np.void not in self._types
+
+    @property
     def shape(self) -> Dimensions:
         """The one that has the most dimensions."""
         return max(self._shapes, key=len, default=())

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from smpdc_mpi.flows.values import to_json
-from smpdc_mpi.store.export.columns import Form, json_text
+from smpdc_mpi.store.export.columns import Column, Form, json_text
 from smpdc_mpi.store.export.tables import KEY, Contents, Table
 
 _TABLE = "table"
@@ -62,16 +62,19 @@ def write_csv(file: BinaryIO, contents: Contents) -> list[str]:
     sheet.write(names)
     for table, own in headings.items():
         blank = dict.fromkeys(names) | _label(contents, table)
-        forms = {field: column.form for field, column in table.columns.items()}
+        as_cell = {
+            field: _json_cell if _is_json(column) else _plain_cell
+            for field, column in table.columns.items()
+        }
         for rows in table.batches():
             for row in rows:
-                cells = {own[field]: _cell(value, forms[field]) for field, value in row.items()}
+                cells = {own[field]: as_cell[field](value) for field, value in row.items()}
                 sheet.write(list((blank | cells).values()))
     remarks = [
         f"The column {own[field]} has JSON text for the {column.type_names} values of {table.name}."
         for table, own in headings.items()
         for field, column in table.columns.items()
-        if column.form in (Form.ARRAY, Form.RAGGED, Form.JSON) and column.type_names != "int"
+        if _is_json(column)
     ]
     if sheet.marked:
         remarks.append(
@@ -81,15 +84,23 @@ def write_csv(file: BinaryIO, contents: Contents) -> list[str]:
     return remarks
 
 
-def _cell(value: Any, form: Form) -> Any:
+def _is_json(column: Column) -> bool:
+    return not column.has_only_numbers and column.form not in (Form.TEXT, Form.BYTES)
+
+
+def _plain_cell(value: Any) -> Any:
     """A number, a text, or None for an empty cell."""
-    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
-        return value.item()
-    if value is None or isinstance(value, int | float | Decimal):
-        return value
     if isinstance(value, complex | np.complexfloating):
         return f"({str(value).strip('()')})"
-    return to_json(value) if form in (Form.TEXT, Form.BYTES) else json_text(value)
+    if isinstance(value, np.number | np.bool_):
+        return value.item()
+    return value if isinstance(value, int | float | Decimal) else to_json(value)
+
+
+def _json_cell(value: Any) -> Any:
+    """A number is its own JSON, and as text a negative one would be marked."""
+    plain = to_json(value)
+    return plain if plain is None or type(plain) in (int, float) else json_text(plain)
 
 
 class _Sheet:
