@@ -14,7 +14,8 @@ import smpdc_mpi as smp
 DAMPING = 0.85
 # Rank travels in whole units. Integers add up alike in any order of arrival; floats would not.
 UNITS = 10**18
-COMMENT = re.compile(r"[#%].*")
+# What a spreadsheet leaves in a broken cell, such as #N/A or #REF!, must not hide an edge.
+COMMENT = re.compile(r"%.*|#(?!N/A|[A-Z/0]+[!?]).*")
 FIELD = re.compile(r'[^\s,;"]+')
 
 

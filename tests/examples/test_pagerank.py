@@ -35,7 +35,9 @@ def test_the_ranks_solve_the_equations_and_are_the_same_through_faults(tmp_path)
     assert ranks(tmp_path, UNTIDY, ranks=3) == calm
 
 
-@pytest.mark.parametrize("line", ["from to", "1 2 0.5", "7", "1.5 2", "1,203,2"])
+@pytest.mark.parametrize(
+    "line", ["from to", "1 2 0.5", "7", "1.5 2", "1,203,2", "#N/A,2", "#REF!,2"]
+)
 def test_a_line_that_is_no_edge_is_named(tmp_path, line):
     with pytest.raises(RuntimeError, match=r"(?s)edges.txt, line 2.*is not two node numbers"):
         ranks(tmp_path, f"0 1\n{line}\n", ranks=1, faults=False)
