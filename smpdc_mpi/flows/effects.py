@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +28,8 @@ from smpdc_mpi.flows.tasks import (
     storable,
     thawed_plan,
 )
+from smpdc_mpi.flows.values import pack_rows, unpack_rows
 from smpdc_mpi.flows.values.digest import digest
-
-# A request without its arguments: plan, identity, retries and timeout.
-type Asker = tuple[bytes, bytes, int, float | None]
 
 _PUBLISHING_RETRIES = 2
 
@@ -74,40 +73,40 @@ def publish(path: str | os.PathLike[str], data: bytes | str) -> None:
 
 class Effect(Flow):
     digest: bytes = b""
-    askers: list[Asker] | None = None
-    """Those who wait. None once the effect is done."""
+    askers: bytes = b""
+    """Plan, identity, retries and timeout of each who waits: packed, as that is quick to store."""
     result: Any = None
 
     def request(
         self, arguments: bytes, plan: bytes, identity: bytes, retries: int, timeout: float | None
     ) -> None:
         fn, then, failed, _ = thawed_plan(plan)
-        asked = digest(values.encode([fn, digest(arguments)]))
+        asked = sha256(digest(values.encode(fn)) + digest(arguments)).digest()
         if not self.digest:
-            self.digest, self.askers = asked, []
+            self.digest, self.askers = asked, pack_rows([])
             me = Effect.at(self.key)
             own = values.encode((fn, me.done, me.fail if failed else None))
             _start(self.key, own, arguments, timeout, retries, asked)
         if asked != self.digest:
             # Raised apart from this flow, which must live on to finish the first request.
             deliver(_refuse_reuse, (self.key, unwrap(fn)[0].__qualname__), identity)
-        elif self.askers is not None:
-            asker = plan, identity, retries, timeout
-            if then or failed or asker not in self.askers:
-                self.askers.append(asker)
+        elif self.askers:
+            askers, asker = unpack_rows(self.askers), [plan, identity, retries, timeout]
+            if then or failed or asker not in askers:
+                self.askers = pack_rows([*askers, asker])
         elif then:
             deliver(then, self.result, identity)
 
     def done(self, result: Any) -> None:
-        for plan, identity, *_ in self.askers or ():
+        for plan, identity, *_ in unpack_rows(self.askers):
             if then := thawed_plan(plan).then:
                 deliver(then, result, identity)
-        self.askers, self.result = None, result
+        self.askers, self.result = b"", result
 
     def fail(self, failure: Failure) -> None:
         """The key is free again. Whoever has no `failed` gets tries of its own, and is parked."""
         args = None, *failure.args
-        for asker in self.askers or ():
+        for asker in unpack_rows(self.askers):
             fn, _, failed, _ = thawed_plan(asker[0])
             if failed:
                 deliver(failed, replace(failure, args=storable(fn, args)[1:]), asker[1])

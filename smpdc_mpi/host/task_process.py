@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import termios
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -17,6 +18,7 @@ from smpdc_mpi.host.task_child import HEAD
 from smpdc_mpi.host.witnessed import Witness
 
 _PIPE_BYTES = 1 << 18
+_ROOMY_BYTES = 1 << 15
 _LONGEST_LINE_BYTES = 1 << 20
 
 
@@ -82,6 +84,11 @@ class TaskProcess:
         except BlockingIOError:
             return 0
 
+    @property
+    def is_in_mid_batch(self) -> bool:
+        """Tasks wait behind the running one, and there is room for their outcomes."""
+        return _unread_bytes(self._tokens) > 0 and _unread_bytes(self._outcomes) < _ROOMY_BYTES
+
     def frames(self) -> list[tuple[int, bytes]]:
         with suppress(BlockingIOError):
             while data := os.read(self._outcomes, 1 << 16):
@@ -146,6 +153,10 @@ class TaskProcess:
         with self._last_words as file:
             file.seek(0)
             return file.read().decode(errors="replace").partition("\nExtension modules")[0].strip()
+
+
+def _unread_bytes(pipe: int) -> int:
+    return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
 
 
 def _threads(pid: int) -> list[Path]:

@@ -18,6 +18,7 @@ from smpdc_mpi.host.task_process import TaskProcess
 from smpdc_mpi.host.witnessed import Witness
 from smpdc_mpi.runtime.loading import Loaded
 from smpdc_mpi.runtime.ports import Crash, Outcome
+from smpdc_mpi.runtime.tasks import BATCH_S
 
 # A scheduler signals every process of a job. A task that dies of it has not failed, so its death
 # is held back until the rank would have had the signal too.
@@ -51,7 +52,7 @@ class RealTasks:
         self._since_s: float | None = None
         """When the current task began, at the latest. None while the process starts."""
         self._died_s: float | None = None
-        self._strays_at_s = 0.0
+        self._strays_at_s = self._read_at_s = 0.0
 
     @property
     def is_busy(self) -> bool:
@@ -75,8 +76,12 @@ class RealTasks:
     def poll(self) -> list[Outcome]:
         if self._process is None or self.hushed:
             return []
+        # Short tasks' outcomes are left to gather: reading a few costs as much as a hundred.
+        if time.monotonic() < self._read_at_s and self._process.is_in_mid_batch:
+            return []
         exit_code = self._process.exit_code  # First: what it wrote before dying still counts.
         frames, now_s = self._process.frames(), time.monotonic()
+        self._read_at_s = now_s + BATCH_S
         if self.hushed:  # The signal came just now, and these may be its doing.
             return []
         if frames:

@@ -18,7 +18,7 @@ from smpdc_mpi.runtime.ports import Crash, Outcome, Tasks
 from smpdc_mpi.runtime.verdicts import Verdicts, spell_task
 
 # Short tasks go to the process in batches of about this long, and long ones singly.
-BATCH_S = 0.005
+BATCH_S = 0.01
 _LARGEST_BATCH = 1024
 _WORTH_KEEPING_S = 0.05
 # Every seal names the running task.
@@ -79,8 +79,10 @@ class TaskRunner:
 
     def _take(self, outcomes: list[Outcome], now_s: float) -> None:
         self._image.changed()
-        if now_s - self._last_outcome_s > _WORTH_KEEPING_S * len(outcomes):
-            for row, outcome in zip(self.in_hand, outcomes, strict=False):
+        if (took_s := now_s - self._last_outcome_s) > _WORTH_KEEPING_S:
+            # If only some were long, they are the first: the others would have been reported.
+            long = outcomes if took_s > _WORTH_KEEPING_S * len(outcomes) else outcomes[:1]
+            for row, outcome in zip(self.in_hand, long, strict=False):
                 if not isinstance(outcome, Crash):
                     self._unsealed[_name(row)] = outcome
         self._last_outcome_s = now_s
