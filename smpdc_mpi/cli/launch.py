@@ -25,11 +25,11 @@ MAX_RANKS = 1_000_000
     metavar="K",
     help="How often to start again after a rank was killed or fell silent.",
 )
-@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
 def launch(ranks: int, restarts: int, command: tuple[str, ...]) -> None:
     """Run COMMAND under the launcher of mpi4py's MPI, and again after a lost rank.
 
-    SIGTERM, SIGINT and SIGUSR1 make the ranks commit and exit 75.
+    Without COMMAND, runs the demo. SIGTERM, SIGINT and SIGUSR1 make the ranks commit and exit 75.
 
     \b
     Example:

@@ -26,7 +26,7 @@ witness = Witness(folder / f"sign{network.rank}", 60)
 witness.adopt_shared_memory()
 binding = Binding(network.exchange, network.rank, pin=True)
 
-mapped = [line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()]
+mapped = Path("/proc/self/maps").read_text().split()
 ranks = network.exchange(
     {
         "pid": os.getpid(),

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from jobs import is_alive, until
 
+from smpdc_mpi.host.mpiexec import find_mpiexec
+
 PROGRAM = """
 from pathlib import Path
 import smpdc_mpi as smp
@@ -89,6 +91,18 @@ def test_killing_launch_leaves_nothing_behind(shell):
     launched.next_ranks()
     launched.live.process.kill()
     launched.assert_nothing_is_left()
+
+
+def test_mpich_leaves_no_segment_for_a_requeued_job_even_if_all_is_killed_at_once(shell):
+    if find_mpiexec().is_open_mpi:
+        pytest.skip("Open MPI's segments keep their names")
+    launched = Launched(shell)
+    launched.next_ranks()
+    everyone = launched.live.processes()
+    launched.live.signal(signal.SIGSTOP, everyone)
+    launched.live.signal(signal.SIGKILL, everyone)
+    assert launched.files
+    assert not [name for name in launched.files if Path(name).exists()]
 
 
 def test_a_refused_job_is_told_once_and_not_started_again(shell):
