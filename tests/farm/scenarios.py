@@ -221,7 +221,8 @@ def killed_and_never_killed(shell, other_shell, kills, operands):
         live = farm.start("-f", "failed", "--max-idle", 600, np=chance.randint(1, 3))
 
         def is_time(goal=goal, live=live):
-            all_ran = live.err and farm.head().life.tasks == expected["observations"]
+            assert live.running, f"the job ended by itself:\n{live.err}"
+            all_ran = RUN in live.err and farm.head().life.tasks == expected["observations"]
             return len(farm.runs()) >= goal or all_ran
 
         until(is_time, "the moment to kill")
