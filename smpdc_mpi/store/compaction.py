@@ -25,7 +25,7 @@ class Live:
 
 
 def victims(
-    packs: Mapping[str, Pack], live: Mapping[str, Live], fan_in: int, budget_bytes: int = 1 << 29
+    packs: Mapping[str, Pack], live: Mapping[str, Live], fan_in: int, budget_bytes: int
 ) -> set[str]:
     """What is copied passes through memory, so a small budget means less at once."""
     at_once_bytes = min(max(budget_bytes // 8, _LEAST_AT_ONCE_BYTES), _MOST_AT_ONCE_BYTES)

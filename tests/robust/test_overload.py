@@ -1,0 +1,81 @@
+import re
+
+import pytest
+from jobs import Shell
+from robust.ticking import ENDURING
+
+import smpdc_mpi as smp
+from smpdc_mpi.host.disk import RealDisk
+from smpdc_mpi.store.cleanup import named
+
+BUDGET_MIB, LOAD_MIB = 16, 96
+
+
+def run(shell, case, load_mib=LOAD_MIB, np=None, code=0):
+    """The larger rank's peak memory."""
+    options = "--dir", "it.run", "--memory", f"{BUDGET_MIB}M"
+    words = "run", ENDURING / "overload.py", *options, "--", case, load_mib
+    out = shell.smpdc(*words, np=np, code=code).out
+    assert code or f"arrived_bytes={load_mib << 20}\n" in out
+    return max(map(int, re.findall(r"peak_bytes=(\d+)", out)))
+
+
+@pytest.fixture(scope="module")
+def limit_bytes(tmp_path_factory):
+    shell = Shell(tmp_path_factory.mktemp("idle"))
+    yield run(shell, "start-sends", 0, np=2) + (2 * BUDGET_MIB << 20)
+    shell.close()
+
+
+@pytest.mark.parametrize(
+    ("case", "ranks"),
+    [
+        ("fast-source", 2),
+        ("fan-out-cycle", 2),
+        ("many-blocked-mailboxes", 2),
+        ("handler-sends", 2),
+        ("handler-sends-tiny", None),
+        ("handler-emits", None),
+        ("start-sends", None),
+        ("item-sends", None),
+        ("large-argument-to-all", None),
+    ],
+)
+def test_a_fast_producer_does_not_fill_the_memory(shell, limit_bytes, case, ranks):
+    assert run(shell, case, np=ranks) < limit_bytes
+
+
+def test_a_blocked_mailbox_is_recovered_within_the_budget_and_then_leaves_the_disk(
+    shell, limit_bytes
+):
+    assert run(shell, "blocked-until-sent-to", code=1) < limit_bytes
+    shell.smpdc("send", "it.run", "Sink:1", "open")
+    assert run(shell, "blocked-until-sent-to", np=2) < limit_bytes
+    assert sum(path.stat().st_size for path in shell.folder.rglob("*.h5")) < 1 << 20
+
+
+def test_spilled_results_that_are_joined_before_any_commit_leave_no_file_behind(shell):
+    shell.write(
+        "p.py",
+        """
+        import smpdc_mpi as smp
+
+        def start() -> None:
+            for number in range(200_000):
+                smp.emit(number)
+        """,
+    )
+    shell.smpdc("run", "p.py", "--dir", "it.run", "--memory", "64K")
+    directory = shell.folder / "it.run"
+    present = {str(path.relative_to(directory)) for path in directory.rglob("*.h5")}
+    assert present == named(RealDisk(directory), shell.head("it.run"))
+    assert list(smp.open(directory).results()) == list(range(200_000))
+
+
+def test_messages_larger_than_any_buffer_or_the_budget_survive_a_restart(shell):
+    size_bytes = 40 << 20
+    line = "run", ENDURING / "giant.py", "--memory", "1M", "--", size_bytes
+    assert "Holder.take waits for" in shell.smpdc(*line, np=2, code=1).err
+    shell.smpdc("send", "giant.run", "Holder:0", "open")
+    shell.smpdc(*line, np=2)
+    assert list(smp.open(shell.folder / "giant.run").results()) == [size_bytes] * 2
