@@ -171,7 +171,7 @@ def one_run(mpis: Sequence[Mpi], folder: Path, chance: random.Random) -> Iterato
         job.finish()
     audit.after(job.diary)
     audit.check_finished()
-    verify = [mpi.python, "-m", "smpdc_mpi", "verify", folder / "relay.run"]
+    verify = [mpi.python, "-m", "smpdc_mpi", "verify", str(folder / "relay.run")]
     if subprocess.run(verify, stdout=subprocess.DEVNULL).returncode:
         raise Violation("the finished run does not verify")
 

@@ -56,12 +56,21 @@ def account(error: BaseException) -> str:
     if isinstance(error, Halt):
         return printable(str(error))
     shown = traceback.TracebackException.from_exception(error)
-    shown.stack[:] = [frame for frame in shown.stack if is_users(frame.filename)]
+    _hide_the_runtime(shown)
     text = printable("".join(shown.format()).rstrip() + _hint(error, shown.stack))
     if len(text) > _LONGEST_DETAIL:
         half = _LONGEST_DETAIL // 2
         return f"{text[:half]}\n...\n{text[-half:]}"
     return text
+
+
+def _hide_the_runtime(shown: traceback.TracebackException) -> None:
+    """Also what it raised and caught within itself on the way, such as a cache's miss."""
+    shown.stack[:] = [frame for frame in shown.stack if is_users(frame.filename)]
+    for earlier in filter(None, (shown.__cause__, shown.__context__)):
+        _hide_the_runtime(earlier)
+    if shown.__context__ and not shown.__context__.stack:
+        shown.__suppress_context__ = True
 
 
 def _hint(error: BaseException, stack: traceback.StackSummary) -> str:

@@ -64,7 +64,8 @@ PROGRAM = """
         ("smp.feed((n for n in [1]), work)", ["list(items)"]),
         ("smp.feed([1], work, batch=0)", ["batch", "0"]),
         ("smp.feed([1], generate)", ["generate must be a plain function"]),
-        ("smp.submit(wait, 1)", ["wait must be a plain function"]),
+        ("smp.after(1, wait, 1)", ["wait must be a plain function"]),
+        ("smp.submit(work)", ["work", "missing"]),
         ("yield", ["`start` must be a plain function"]),
         ("import datetime; smp.after(datetime.timedelta(1), work, 1)", [".total_seconds()"]),
         ("global LIMIT; LIMIT = 1", ["LIMIT", "smp.args()"]),
@@ -81,6 +82,8 @@ PROGRAM = """
 def test_a_day_one_mistake_says_what_to_do_instead(desk, mistake, words):
     said = desk.failure(PROGRAM.format(mistake))
     assert [word for word in words if word not in said] == [], said
+    assert "smpdc_mpi/" not in said
+    assert "During handling" not in said
 
 
 @pytest.mark.parametrize(
