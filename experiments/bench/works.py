@@ -36,7 +36,7 @@ NO_MOVES = ("--placement", "pinned")
 # Ordinary commits, which a move is held against, have to fall between the moves.
 TO_AND_FRO = ("--placement", "to_and_fro", "--commit-interval", "0.03")
 SLOW_ROUNDS = 2
-CLOSE_ROUNDS = 11  # for differences of a few percent
+CLOSE_ROUNDS = 10  # for differences of a few percent
 
 
 def all_works(quick: bool) -> list[Work]:
@@ -99,7 +99,7 @@ def _messages(size: Sizer) -> list[Work]:
 
 
 def _applications(size: Sizer) -> list[Work]:
-    words, steps = size(1_500_000, 30_000), size(50, 3)
+    words, steps = size(1_500_000, 30_000), size(40, 3)
     ours, theirs, by_hand = "smpdc, Counter first", "mpi4py, Counter first", "mpi4py by hand"
     word_index = Work(
         "word-index",
@@ -284,6 +284,6 @@ def _large_tables(size: Sizer) -> list[Work]:
             Contender(creating, product("many_flows"), flows, answer=created),
         ],
         [Ratio(resuming, creating, 1)],
-        rounds=2,
+        rounds=1,
     )
     return [few_active, resume]

@@ -1,0 +1,136 @@
+"""From samples to figures. A round gives one value, as the repetitions of a job are not apart."""
+
+import statistics
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from experiments.bench.verdicts import median_interval
+from experiments.v1.samples import Repetition, Sample
+from experiments.v1.workloads import WORKLOADS
+
+FEWEST_ROUNDS = 4
+FEWEST_SIZES = 2
+
+type Phase = Literal["cold", "warm"]
+type Metric = Callable[[Sample, Repetition], float]
+
+
+class Side(NamedTuple):
+    contender: str
+    workload: str
+    phase: Phase = "warm"
+
+
+class Order(StrEnum):
+    FASTER = "faster"
+    SLOWER = "slower"
+    NOT_SHOWN = "not shown"
+    NOT_RUN = "not run"
+
+
+@dataclass(frozen=True)
+class Estimate:
+    median: float
+    interval: tuple[float, float] | None
+    rounds: int
+
+    def is_below(self, other: "Estimate") -> bool:
+        if min(self.rounds, other.rounds) < FEWEST_ROUNDS or not (self.interval and other.interval):
+            return False
+        return self.interval[1] < other.interval[0]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    one: Side
+    other: Side
+    order: Order
+    ratios: list[float]
+    """The first side's time over the other's, for each size."""
+
+
+def time_s(sample: Sample, repetition: Repetition) -> float:
+    """What speed is judged by. Paced events fix the span, so there it is the median latency."""
+    if sample.stage.workload.gap_s:
+        return statistics.median(repetition.latencies_s)
+    return repetition.span_s
+
+
+def span_s(sample: Sample, repetition: Repetition) -> float:
+    return repetition.span_s
+
+
+def cpu_per_event_s(sample: Sample, repetition: Repetition) -> float:
+    return repetition.cpu_s / sample.stage.events
+
+
+def estimate(values: list[float]) -> Estimate:
+    return Estimate(statistics.median(values), median_interval(values), len(values))
+
+
+def repetitions_of(sample: Sample, phase: Phase) -> list[Repetition]:
+    """A stage with faults has only one, which stands for both phases."""
+    cold, *warm = sample.repetitions
+    return warm if phase == "warm" and warm else [cold]
+
+
+class Figures:
+    """A sample with a wrong answer gives no figure."""
+
+    def __init__(self, samples: Iterable[Sample]) -> None:
+        self._cells: dict[tuple[str, str, str], list[Sample]] = {}
+        for sample in samples:
+            if not sample.counts.wrong:
+                cell = sample.contender, sample.stage.name, sample.stage.size
+                self._cells.setdefault(cell, []).append(sample)
+        self.sizes = list(dict.fromkeys(size for *_, size in self._cells))
+
+    def samples(self, side: Side, size: str) -> list[Sample]:
+        return self._cells.get((side.contender, side.workload, size), [])
+
+    def estimate(self, side: Side, size: str, metric: Metric = time_s) -> Estimate | None:
+        values = [
+            statistics.median(metric(sample, each) for each in repetitions_of(sample, side.phase))
+            for sample in self.samples(side, size)
+        ]
+        return estimate(values) if values else None
+
+    def latencies_s(self, side: Side, size: str) -> list[float]:
+        """P50, P95 and P99 of the timed events of all rounds."""
+        pooled = [
+            latency_s
+            for sample in self.samples(side, size)
+            for each in repetitions_of(sample, side.phase)
+            for latency_s in each.latencies_s
+        ]
+        return list(np.percentile(pooled, [50, 95, 99]))
+
+    def compare(self, one: Side, other: Side) -> Comparison:
+        pairs = [
+            (ours, theirs)
+            for size in self.sizes
+            if (ours := self.estimate(one, size)) and (theirs := self.estimate(other, size))
+        ]
+        below = sum(ours.is_below(theirs) for ours, theirs in pairs)
+        above = sum(theirs.is_below(ours) for ours, theirs in pairs)
+        if not pairs:
+            order = Order.NOT_RUN
+        elif (below and above) or max(below, above) < FEWEST_SIZES:
+            order = Order.NOT_SHOWN
+        else:
+            order = Order.FASTER if below else Order.SLOWER
+        return Comparison(one, other, order, [a.median / b.median for a, b in pairs])
+
+    def against(self, one: str, others: Iterable[str], names: Iterable[str]) -> list[Comparison]:
+        others = list(others)
+        return [
+            self.compare(Side(one, name), Side(other, name)) for name in names for other in others
+        ]
+
+
+def heading(name: str) -> str:
+    return f"{name}: {WORKLOADS[name].title}"

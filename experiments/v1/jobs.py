@@ -1,0 +1,159 @@
+"""Runs every contender on every workload, round by round in random order."""
+
+import bisect
+import itertools
+import random
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import smpdc_mpi as smp
+from experiments.bench.processes import Exited, SampleFailed, execute
+from experiments.bench.turns import Settings, obstacle, orders
+from experiments.v1 import faults, samples
+from experiments.v1.contenders import B3, B4, B5, CONTENDERS, Contender
+from experiments.v1.folder import RUN, Plan, read_readings, read_states
+from experiments.v1.samples import Sample
+from experiments.v1.workloads import SIZES, WORKLOADS, Stage, right_answer
+from smpdc_mpi.flows.errors import Damaged
+from smpdc_mpi.host.disk import RealDisk
+from smpdc_mpi.store.events import Event
+from smpdc_mpi.store.verification import verify
+
+REPETITIONS = 3
+MOST_ROUNDS = 7
+BUDGET_S = 455
+# C's tables and D's moves come last, so that no other workload meets them.
+TOGETHER = (("A", "B", "C"), ("E", "E0", "F", "D"))
+
+type Job = tuple[Contender, list[Stage]]
+
+
+@dataclass
+class Results:
+    quick: bool
+    rounds: int = 0
+    samples: list[Sample] = field(default_factory=list)
+    not_run: dict[str, str] = field(default_factory=dict)
+    failures: list[tuple[str, str, str]] = field(default_factory=list)
+    """The contender, its workloads and the cause, for each job that gave no samples."""
+
+
+def _stages(name: str, quick: bool) -> list[Stage]:
+    workload = WORKLOADS[name]
+    sizes = [("tiny", workload.tiny)] if quick else zip(SIZES, workload.sizes, strict=True)
+    repetitions = 1 if workload.has_faults else REPETITIONS
+    return [Stage(name, size, events, repetitions) for size, events in sizes]
+
+
+def jobs_of(contender: Contender, quick: bool) -> list[Job]:
+    """Calm workloads share jobs, to save launches. A stage with faults has its own."""
+    calm = [
+        [stage for name in names if name in contender.workloads for stage in _stages(name, quick)]
+        for names in TOGETHER
+    ]
+    if quick:
+        calm = [list(itertools.chain(*calm))]
+    # B3 and B4 recover as B5 does, and each kill costs two launches.
+    is_spared = "G" not in contender.workloads or (quick and contender.name in (B3, B4))
+    faulty = [] if is_spared else [[stage] for stage in _stages("G", quick)]
+    return [(contender, stages) for stages in (*calm, *faulty)]
+
+
+def measure(settings: Settings, cpus: list[int], chance: random.Random) -> Results:
+    results, began_s = Results(settings.quick), time.monotonic()
+    jobs: list[Job] = []
+    for name, contender in CONTENDERS.items():
+        if reason := obstacle(contender.needs, bool(contender.needs), settings):
+            results.not_run[name] = reason
+        else:
+            jobs += jobs_of(contender, settings.quick)
+    for _, stages in jobs:
+        for stage in stages:
+            right_answer(stage)
+    most = settings.rounds or (1 if settings.quick else MOST_ROUNDS)
+    for order in itertools.islice(orders(jobs, chance), most):
+        round_began_s = time.monotonic()
+        for job in order:
+            _take_turn(job, settings, cpus, results)
+        results.rounds += 1
+        next_ends_s = 2 * time.monotonic() - round_began_s
+        if settings.rounds is None and next_ends_s - began_s > BUDGET_S:
+            break
+    return results
+
+
+def _take_turn(job: Job, settings: Settings, cpus: list[int], results: Results) -> None:
+    contender, stages = job
+    names = " ".join(dict.fromkeys(stage.name for stage in stages))
+    if any(failure[:2] == (contender.name, names) for failure in results.failures):
+        return
+    plan = Plan(stages, cpus, drains=contender.name == B5)
+    try:
+        with tempfile.TemporaryDirectory(dir=settings.scratch) as folder:
+            found = run_job(contender, plan, Path(folder), settings.peers_python, results.rounds)
+    except SampleFailed as failure:
+        results.failures.append((contender.name, names, str(failure).partition("\n")[0]))
+        outcome = f"FAILED: {failure}"
+    else:
+        results.samples += found
+        is_wrong = any(sample.counts.wrong for sample in found)
+        outcome = "WRONG ANSWER" if is_wrong else f"{found[0].job_s:.2f} s"
+    print(f"round {results.rounds + 1} {names} {contender.name}: {outcome}", file=sys.stderr)
+
+
+def run_job(
+    contender: Contender, plan: Plan, folder: Path, peers_python: str, turn: int
+) -> list[Sample]:
+    plan.write(folder)
+    command, launched_s = contender.command(peers_python), time.monotonic()
+    try:
+        execute(command, folder)
+    except Exited:
+        # A killed rank ends an MPI job, and its user types the line again.
+        if not (contender.uses_mpi and (folder / faults.KILLED).exists()):
+            raise
+        execute(command, folder)
+    job_s = time.monotonic() - launched_s
+
+    states, trace = _stored(folder / RUN) if contender.is_product else (read_states(folder), [])
+    readings = read_readings(folder)
+    start_up_s = readings[0].at_s - launched_s
+    found = [
+        Sample(
+            contender.name, stage, turn, start_up_s, job_s, [], samples.compare(stage, n, states)
+        )
+        for n, stage in enumerate(plan.stages)
+    ]
+    began_s: dict[int, float] = {}
+    for step, (number, stage) in enumerate(plan.steps):
+        own = [reading for reading in readings if reading.step == step]
+        found[number].repetitions.append(samples.repetition(stage, number, own, states))
+        began_s.setdefault(number, own[0].at_s + time.time() - time.monotonic())
+    _add_trace(found, trace, list(began_s.values()))
+    if plan.stages[0].workload.has_faults:
+        if not (folder / faults.KILLED).exists():
+            raise SampleFailed("no worker was killed")
+        found[0].counts.kills = 1
+        found[0].counts.redone = (folder / faults.STARTED).stat().st_size - plan.stages[0].events
+    return found
+
+
+def _stored(directory: Path) -> tuple[samples.States, list[Event]]:
+    try:
+        verify(RealDisk(directory))
+    except Damaged as damage:
+        raise SampleFailed(f"the commits do not verify\n{damage}") from None
+    run = smp.open(directory)
+    return dict(run.states("Shard")), run.trace()
+
+
+def _add_trace(found: list[Sample], trace: list[Event], began_s: list[float]) -> None:
+    """An event belongs to the stage that had begun last."""
+    for number, sample in enumerate(found):
+        own = [event for event in trace if bisect.bisect(began_s[1:], event.time_s) == number]
+        sample.moves = samples.moves_in(own)
+        sample.counts.illegal_transitions = sum(event.kind == "illegal" for event in own)
+        sample.counts.refused_writes = sum(event.kind == "refused" for event in own)

@@ -1,0 +1,68 @@
+"""paper01_B2: a worker pinned to each core, which owns its keys and swaps events in batches.
+
+It stores nothing, so after a kill it begins again.
+"""
+
+import os
+import time
+
+from mpi4py import MPI
+
+from experiments.v1.faults import handler_with_faults
+from experiments.v1.folder import Meter, Plan, write_states
+from experiments.v1.workloads import KEYS, Handler, Letter, PlainState, Stage
+
+WORLD = MPI.COMM_WORLD
+RANK, RANKS = WORLD.rank, WORLD.size
+
+
+def paced(stage: Stage, handle: Handler, states: list[PlainState], began_s: float) -> None:
+    for key, event in stage.letters(stage.inputs):
+        owner = key % RANKS
+        if RANK == 0:
+            time.sleep(max(began_s + stage.due_s(event) - time.monotonic(), 0))
+            if owner != 0:
+                WORLD.send((key, event), owner)
+        elif owner == RANK:
+            key, event = WORLD.recv(source=0)
+        if owner == RANK:
+            handle(states[key], key, event)
+    WORLD.Barrier()
+
+
+def at_once(stage: Stage, handle: Handler, states: list[PlainState]) -> None:
+    count = len(stage.inputs)
+    ready = stage.letters(range(count * RANK // RANKS, count * (RANK + 1) // RANKS))
+    while WORLD.allreduce(len(ready)):
+        batches: list[list[Letter]] = [[] for _ in range(RANKS)]
+        for letter in ready:
+            batches[letter[0] % RANKS].append(letter)
+        ready = [
+            onward
+            for batch in WORLD.alltoall(batches)
+            for key, event in batch
+            if (onward := handle(states[key], key, event))
+        ]
+
+
+def main() -> None:
+    plan, meter = Plan.read(), Meter()
+    os.sched_setaffinity(0, [plan.cpus[RANK]])
+    handlers = [handler_with_faults(plan, stage) for stage in plan.stages]
+    states = [[PlainState() for _ in range(KEYS)] for _ in plan.stages]
+    WORLD.Barrier()
+    for step, (number, stage) in enumerate(plan.steps):
+        began_s = WORLD.bcast(meter.begin(step) if RANK == 0 else None)
+        if stage.workload.gap_s:
+            paced(stage, handlers[number], states[number], began_s)
+        else:
+            at_once(stage, handlers[number], states[number])
+        if RANK == 0:
+            meter.end(step)
+    named = enumerate(state for some in states for state in some)
+    if parts := WORLD.gather({name: state for name, state in named if state.count}):
+        write_states({name: state for part in parts for name, state in part.items()})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,136 @@
+import subprocess
+import sys
+
+import h5py
+import pytest
+
+from experiments.bench.processes import ROOT
+from experiments.v1 import report, samples, verdicts
+from experiments.v1.census import Usage
+from experiments.v1.contenders import B0, B1, B2, B3, B4, B5, CONTENDERS, FAMILIES
+from experiments.v1.figures import Figures, Order, Side
+from experiments.v1.folder import Reading
+from experiments.v1.jobs import Results
+from experiments.v1.samples import Counts, Move, Repetition, Sample
+from experiments.v1.workloads import KEYS, SIZES, WORKLOADS, PlainState, Stage, right_answer
+
+
+def results_of(times_s, rounds=5):
+    """Samples that take 1 s, or what `times_s` says for a contender, workload and size."""
+    results = Results(quick=False, rounds=rounds)
+    for name, contender in CONTENDERS.items():
+        for workload in contender.workloads:
+            for size in SIZES:
+                cells = (name, workload, size), (name, workload), name
+                base_s = next((times_s[cell] for cell in cells if cell in times_s), 1)
+                for turn in range(rounds):
+                    time_s = base_s * (1 + turn / 100)
+                    repetitions = [Repetition(time_s, 1, 1, 1, 1, [time_s])] * 3
+                    stage = Stage(workload, size, 10, 3)
+                    results.samples.append(Sample(name, stage, turn, 1, 2, repetitions, Counts()))
+    return results
+
+
+def judged(results):
+    figures = Figures(results.samples)
+    found = *verdicts.hypotheses(results, figures), *verdicts.conditions(results, figures)
+    return {finding.name[:3]: finding.verdict for finding in found}
+
+
+def test_overlapping_intervals_show_nothing():
+    assert set(judged(results_of({B5: 1.02, B4: 0.98})).values()) == {"not shown", "not measured"}
+
+
+@pytest.mark.parametrize(
+    ("times_s", "name", "verdict"),
+    [
+        ({(B3, "C"): 0.5}, "H01", "supported on C"),
+        ({(B1, "B"): 2}, "H01", "supported against one pool only, on B"),
+        ({B3: 2}, "H01", "not supported"),
+        ({(B4, "C"): 0.5}, "H02", "supported on C"),
+        ({(B4, "C"): 2}, "H02", "not supported"),
+        ({(B0, "E"): 0.5}, "H05", "supported on E"),
+        ({B5: 0.5}, "H05", "not supported"),
+        ({(B2, "B"): 0.5, (B2, "G"): 2}, "1", "holds on B"),
+        ({B2: 2}, "1", "does not hold"),
+        ({(B4, "E0"): 0.5}, "2", "holds on E"),
+        ({(B0, "A"): 0.5}, "6", "holds on A"),
+        ({(B0, "A"): 2}, "6", "does not hold"),
+        ({(B1, "B"): 2, (B5, "D"): 0.5}, "8", "holds on B; does not hold on D"),
+    ],
+)
+def test_a_verdict_follows_the_data(times_s, name, verdict):
+    assert judged(results_of(times_s))[name] == verdict
+
+
+@pytest.mark.parametrize(
+    ("times_s", "rounds", "order"),
+    [
+        ((2, 2, 1), 4, Order.SLOWER),
+        ((2, 2, 2), 3, Order.NOT_SHOWN),
+        ((2, 1, 1), 5, Order.NOT_SHOWN),
+        ((2, 2, 0.5), 5, Order.NOT_SHOWN),
+    ],
+)
+def test_a_difference_takes_four_rounds_and_two_sizes_that_agree(times_s, rounds, order):
+    cells = {(B5, "B", size): time_s for size, time_s in zip(SIZES, times_s, strict=True)}
+    figures = Figures(results_of(cells, rounds).samples)
+    assert figures.compare(Side(B5, "B"), Side(B2, "B")).order is order
+
+
+def test_resilience_takes_kills_and_moves_and_falls_to_one_wrong_answer():
+    results = results_of({}, rounds=1)
+    sample = next(each for each in results.samples if each.contender == B5)
+    sample.counts.kills = 1
+    assert judged(results)["H04"] == "not shown"
+    sample.moves.append(Move(0.01, 1, 10))
+    assert judged(results)["H04"] == "supported"
+    sample.counts.doubled = 1
+    assert judged(results).items() >= {"H04": "contradicted", "7": "holds"}.items()
+    figures = Figures(results.samples)
+    assert figures.estimate(Side(B5, sample.stage.name), sample.stage.size) is None
+    assert "### H04-RESILIENCE: contradicted" in report.render(results, figures, {})
+
+
+def test_lost_and_doubled_events_and_changed_states_are_counted():
+    stage = Stage("B", "tiny", 640, 2)
+    states = {KEYS + key: {"count": n, "total": s} for key, (n, s) in right_answer(stage).items()}
+    assert samples.compare(stage, 1, states) == Counts()
+    del states[KEYS]
+    states[KEYS + 1]["count"] += 3
+    states[KEYS + 2]["total"] += 1
+    assert samples.compare(stage, 1, states) == Counts(lost=20, doubled=3, wrong_states=3)
+
+
+def test_a_repetition_is_charged_for_killed_and_new_processes():
+    readings = [
+        Reading(0, "begin", 10, {1: Usage(1, 10, 0, 100)}),
+        Reading(0, "kill", 11, {1: Usage(3, 30, 1, 300)}),
+        Reading(0, "begin", 12, {2: Usage(1, 1, 0, 100)}),
+        Reading(0, "end", 15, {2: Usage(4, 5, 2, 200)}),
+    ]
+    found = samples.repetition(Stage("G", "tiny", 1, 1), 0, readings, {0: {"marks": [(0, 13)]}})
+    assert found == Repetition(5, 6, 25, 3, 300, [3])
+
+
+@pytest.mark.parametrize(("name", "crosses"), [("E", True), ("E0", False)])
+def test_only_the_control_keeps_its_walks_on_one_worker(name, crosses):
+    stage = Stage(name, "tiny", WORKLOADS[name].tiny, 1)
+    handle, letters = stage.handler(), stage.letters(stage.inputs)
+    assert any((handle(PlainState(), key, n)[0] - key) % 2 for key, n in letters) == crosses
+    assert sum(count for count, _ in right_answer(stage).values()) == stage.events
+
+
+def test_a_quick_run_gets_right_answers_through_real_kills(tmp_path):
+    command = [sys.executable, "-m", "experiments.v1", "--quick", "--out", tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    with h5py.File(tmp_path / "v1.h5") as file:
+        found = file["samples"]
+        cells = list(zip(found["contender"].asstr(), found["workload"].asstr(), strict=True))
+        redone = {cell: n for cell, n in zip(cells, found["redone"], strict=True) if n > 0}
+        assert file["repetitions/cpu_s"][:].min() > 0
+    assert {(name, w) for name in (B0, B2, B3, B4, B5) for w in FAMILIES[:-1]} <= set(cells)
+    assert set(redone) == {(B0, "G"), (B2, "G"), (B5, "G")}
+    assert "not run: left out of a quick run" in (tmp_path / "v1.md").read_text(encoding="utf-8")
+    assert (tmp_path / "times.png").read_bytes().startswith(b"\x89PNG")
