@@ -10,7 +10,7 @@ from jobs import until
 
 import smpdc_mpi as smp
 
-# Every flow is on rank 0 of two, until `shift` moves some. TRAP in the environment names the phase of
+# Every flow is on rank 0, until `shift` moves some. TRAP in the environment names the phase of
 # that move at which a rank kills itself, or asks rank 0's old seal to be sent again after it.
 PAIRS = """
 import os
@@ -168,7 +168,7 @@ def test_a_live_job_is_steered_from_another_shell(pairs):
     hush(pairs)
     job.wait(0)
     check_the_answer(pairs)
-    assert pairs.status("pairs.run")["refused"] == 1
+    assert pairs.status("pairs.run")["refused"] == 2, "one for the move, and one for the drain"
     assert "No job took" in pairs.smpdc("move", "pairs.run", "Listener:6", 0, code=2).err
 
 
