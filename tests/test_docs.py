@@ -18,7 +18,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 UV = f"""
 uv() {{
     shift
-    if [ "$*" = pytest ]; then (cd '{ROOT}' && pytest --collect-only -q -n0 tests/flows); else "$@"; fi
+    if [ "$*" = pytest ]; then pytest --collect-only -n0 '{ROOT}/tests/flows'; else "$@"; fi
 }}
 """
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 import weakref
+from collections import deque
 from collections.abc import Callable
 from types import FrameType, FunctionType
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
@@ -122,6 +123,13 @@ class _FlowType(type):
     def __init__(cls, *args: Any, **keywords: Any) -> None:
         super().__init__(*args)
 
+    def __setattr__(cls, name: str, value: object) -> None:
+        if "_spec" in vars(cls) and name in cls._spec.defaults:
+            raise AttributeError(
+                f"{cls.__name__}.{name} is a field, and each flow has its own. Write self.{name}."
+            )
+        super().__setattr__(name, value)
+
 
 class Flow(Generic[K], metaclass=_FlowType):  # noqa: UP046 - a default for K needs Python 3.13
     """A small stateful object, named by its class and key.
@@ -199,6 +207,7 @@ def _fields(
             bodies += [vars(mixin) for mixin in base.__mro__[::-1] if mixin not in Flow.__mro__]
     for body in [*bodies, namespace]:
         _refuse_reserved(name, body)
+        _refuse_shared(name, body, {*defaults, *_annotations(body)})
         module = sys.modules.get(body.get("__module__", ""))
         for field, annotation in _annotations(body).items():
             if _CLASS_VARIABLE.match(str(annotation)):
@@ -233,6 +242,17 @@ def _refuse_two_owners(name: str, parents: list[Spec]) -> None:
             f"{name} inherits fields from two flow classes, {owners[0].name} and {owners[1].name}. "
             "Make one of them a mixin: a plain class, without smp.Flow among its bases."
         )
+
+
+def _refuse_shared(name: str, body: Any, annotated: set[str]) -> None:
+    """An empty container is no constant: it is a field whose annotation was forgotten."""
+    for key, value in body.items():
+        is_empty = isinstance(value, list | dict | set | deque | bytearray) and not value
+        if is_empty and not key.startswith("__") and key not in annotated:
+            raise TypeError(
+                f"{name}.{key} has no annotation, so it would be shared and never stored. "
+                f"Write `{key}: {type(value).__name__} = ...` for a field, or use ClassVar."
+            )
 
 
 def _refuse_reserved(name: str, body: Any) -> None:
