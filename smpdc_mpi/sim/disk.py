@@ -4,6 +4,7 @@ import errno
 from collections import deque
 from collections.abc import Buffer, Callable, Iterable
 
+from smpdc_mpi.sim.checkers import Violation
 from smpdc_mpi.sim.moments import Moments
 from smpdc_mpi.sim.scheduler import Scheduler, Thread
 from smpdc_mpi.sim.volume import Inode, Volume
@@ -97,7 +98,7 @@ class SimDisk:
     def link(self, name: str, new_name: str) -> None:
         self._give_way("link", name)
         self._need_room()
-        self._volume.link(name, new_name)
+        self._checked(self._volume.link, name, new_name)
         if self._scheduler.chance(self._weather.lying_links):
             number = self._scheduler.random.choice([errno.EEXIST, errno.EIO])
             raise OSError(number, "The reply to a link was lost")
@@ -105,7 +106,14 @@ class SimDisk:
 
     def unlink(self, name: str) -> None:
         self._give_way("trim" if name.endswith(".json") else "unlink", name)
-        self._volume.unlink(name)
+        self._checked(self._volume.unlink, name)
+
+    def _checked(self, change: Callable[..., None], *names: str) -> None:
+        """A violation ends the simulation at once: `finally` clauses would give way to others."""
+        try:
+            change(*names)
+        except Violation as violation:
+            self._scheduler.main.throw(violation)
 
     def sync(self, folder: str) -> None:
         self._give_way("sync", folder)

@@ -8,6 +8,7 @@ from smpdc_mpi.flows import values
 from smpdc_mpi.runtime.arguments import bind
 from smpdc_mpi.runtime.conductor import Phase
 from smpdc_mpi.runtime.ending import Ended
+from smpdc_mpi.runtime.incarnation import Incarnation
 from smpdc_mpi.runtime.options import Options
 from smpdc_mpi.runtime.ports import Ports
 from smpdc_mpi.runtime.program import prepared
@@ -104,11 +105,21 @@ class Job:
         return [thread for process in self.processes for thread in process.threads]
 
     @property
+    def _incarnations(self) -> list[Incarnation]:
+        ranks = (process.rank for process in self.processes)
+        return [rank.incarnation for rank in ranks if rank and rank.incarnation]
+
+    @property
+    def handled(self) -> int:
+        """It changes for as long as the job gets anywhere, if only by failing."""
+        engines = (each.engine for each in self._incarnations)
+        return sum(engine.work.handled + engine.failed for engine in engines)
+
+    @property
     def next_timer_s(self) -> float | None:
         """When it is due, if the job has nothing else to wait for."""
-        ranks = [process.rank for process in self.processes]
-        live = [rank.incarnation for rank in ranks if rank and rank.incarnation]
-        if len(live) < len(ranks) or not any(each.engine.timers.heap for each in live):
+        live = self._incarnations
+        if len(live) < len(self.processes) or not any(each.engine.timers.heap for each in live):
             return None
         engines, conductor = [each.engine for each in live], live[0].conductor
         if (

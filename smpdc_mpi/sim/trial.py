@@ -1,4 +1,7 @@
-"""One seed of the workload, with its bystanders: `python -m smpdc_mpi.sim.trial SEED`."""
+"""One seed of the workload, with its bystanders.
+
+python -m smpdc_mpi.sim.trial SEED [RANKS [WORKERS_PER_MASTER]]
+"""
 
 import sys
 from collections import Counter
@@ -24,7 +27,7 @@ from smpdc_mpi.store.run import Run
 from smpdc_mpi.store.verification import verify
 
 _SENDERS = 3
-_LONGEST_S = 60.0
+_LONGEST_S = 30.0
 
 
 @dataclass(frozen=True)
@@ -88,11 +91,11 @@ class Trial(Simulation):
         plot: Plot | None = None,
     ) -> None:
         self.plot = plot = plot or Plot.of(seed)
+        self._spelled = " ".join(map(str, [seed, *filter(None, [ranks, workers_per_master])]))
         ranks = ranks or 2 + seed % 3
         super().__init__(_loaded(), [plot.flood], ranks, seed, faults, workers_per_master)
         self.cluster.interpreters.copy = _copies()
         self._expected = _undisturbed(int(plot.replaced))
-        self._seed = seed
         self._run_seed = 0
         mishaps = ["listener", "listener", "talker"] * plot.raises
         mishaps += ["task", "task", "task's process", "effect"] * plot.crashes
@@ -108,7 +111,7 @@ class Trial(Simulation):
         try:
             return self._checked()
         except Violation as violation:
-            violation.add_note(f"To repeat it: python -m smpdc_mpi.sim.trial {self._seed}")
+            violation.add_note(f"To repeat it: python -m smpdc_mpi.sim.trial {self._spelled}")
             raise
 
     def _checked(self) -> Run:
@@ -193,7 +196,8 @@ class Trial(Simulation):
 
 
 if __name__ == "__main__":
-    trial = Trial(int(sys.argv[1]))
+    seed, *sizes = map(int, sys.argv[1:])
+    trial = Trial(seed, FAULTS, *sizes)  # type: ignore[arg-type]
     try:
         trial.run()
     finally:

@@ -16,8 +16,7 @@ from smpdc_mpi.sim import world
 from smpdc_mpi.sim.tasks import Signalled
 
 TALKERS, LISTENERS, ROUNDS, ITEMS, TASKS, EFFECTS, MAYFLIES = 3, 4, 8, 24, 6, 2, 2
-FLOOD = 1100
-RETRIES = 4
+FLOOD, LEGS, RETRIES = 1100, 6, 4
 HERALD, FLOODER = -1, -2
 
 
@@ -55,6 +54,13 @@ class Listener(smp.Flow[int]):
         if item == ITEMS // 3:
             _fail_while_broken()
 
+    def run(self, legs: int) -> None:
+        """The last that happens: one message, which is often all that a commit holds."""
+        if legs:
+            Listener.at((self.key + 1) % LISTENERS).run(legs - 1)
+        else:
+            Total.at().add("races", 1)
+
     def report(self) -> None:
         Total.at().add("items", self.items)
 
@@ -85,7 +91,9 @@ class Relay(smp.Flow[tuple[int, int]]):
         self.close()
 
 
-class Gate(smp.Flow, cpus=[1]):
+class Gate(smp.Flow, cpus=range(5)):
+    """It cannot run on a sixth rank, nor on one that has lost its CPU."""
+
     entered: int = 0
 
     @smp.when(lambda self, round, talker: round * TALKERS + talker == self.entered)
@@ -183,7 +191,12 @@ def second_phase() -> None:
     Mayfly.all().haunt()
     for mayfly in range(MAYFLIES):
         Mayfly.at(mayfly).die()
-    smp.when_idle(Total.at().expect, "items", sum(range(ITEMS)))
+    smp.when_idle(third_phase)
+
+
+def third_phase() -> None:
+    Total.at().expect("items", sum(range(ITEMS)))
+    Listener.at(0).run(LEGS)
 
 
 def faults_in(run: smp.Run, flood: bool) -> Iterator[tuple[str, str]]:
@@ -199,6 +212,7 @@ def faults_in(run: smp.Run, flood: bool) -> Iterator[tuple[str, str]]:
         "squares": sum(n * n for n in range(TASKS)),
         "paid": 10 * EFFECTS,
         "timers": 1,
+        "races": 1,
     }
     if (sums := dict(total.sums)) != expected:
         yield "exactly once", f"the sums are {sums}, not {expected}"
