@@ -25,13 +25,13 @@ import click
 from experiments import relay
 from experiments.relay import Audit, Violation
 
-STEPS = 600
+STEPS = 300
 KILLS_IN_A_RUN = 12
 # Small jobs more often, since they start sooner.
 RANKS = (1, 2, 3) * 4 + (4, 4, 5, 6, 7, 8)
 VICTIMS = ("one rank", "all ranks", "the launcher")
-INTERVALS = ("adaptive", "0", "0.05")
-LONGEST_LIFE_S = 0.4
+INTERVALS = ("adaptive", "0", "0", "0.02", "0.1")
+LONGEST_DELAY_S = 0.2
 PATIENCE_S = 120.0
 REPORT = Path(__file__).parents[1] / "artifacts/kills.md"
 
@@ -70,6 +70,7 @@ class Kill:
     masters: int
     interval: str
     victim: str
+    moment: str
     restart_s: float | None
     """From the launch to the first handler, if the job resumed a run and got that far."""
     lost: int
@@ -82,12 +83,17 @@ class Job:
         self.masters = chance.choice((1, 2)) if self.ranks > 2 else 1
         self.diary = Path(tempfile.mkdtemp(prefix="diary", dir=folder))
         self._output = self.diary.with_suffix(".txt")
+        self._ledger = folder / "relay.run/ledger"
+        self._commit_before = self._newest_commit()
         words = ["run", relay.__file__]
         if self.masters == 2:
             words += ["--workers-per-master", str((self.ranks - 1) // 2)]
         if self.interval != "adaptive":
             words += ["--commit-interval", self.interval]
-        env = {"RELAY_DIARY": str(self.diary)} | ({"RELAY_FINISH": "1"} if finish else {})
+        # A killed launcher leaves its temporary files behind.
+        env = {"RELAY_DIARY": str(self.diary), "TMPDIR": str(folder)}
+        if finish:
+            env["RELAY_FINISH"] = "1"
         self.began_s = time.time()
         with self._output.open("w") as output:
             self._process = subprocess.Popen(
@@ -105,8 +111,15 @@ class Job:
     def has_worked(self) -> bool:
         return any(path.stat().st_size for path in self.diary.iterdir())
 
-    def wait_until(self, condition: Callable[[], bool]) -> None:
-        _until(lambda: self._process.poll() is not None or condition(), condition.__name__)
+    def has_committed(self) -> bool:
+        """Twice, since its first commit may hold nothing but what it recovered."""
+        return self._newest_commit() > self._commit_before + 2 and self.has_worked()
+
+    def _newest_commit(self) -> int:
+        return max((int(path.stem) for path in self._ledger.glob("*.json")), default=0)
+
+    def wait_until(self, condition: Callable[["Job"], bool], what: str) -> None:
+        _until(lambda: self._process.poll() is not None or condition(self), what)
 
     def kill(self, victim: str, chance: random.Random) -> float:
         """Returns the time of the kill, once all processes have ended."""
@@ -129,6 +142,13 @@ class Job:
 
     def __exit__(self, *_: object) -> None:
         self._process.terminate()
+
+
+MOMENTS: dict[str, Callable[[Job], bool]] = {
+    "its takeover": Job.has_taken_over,
+    "its first handler": Job.has_worked,
+    "its second commit": Job.has_committed,
+}
 
 
 def _kill(pids: Sequence[int]) -> None:
@@ -156,16 +176,24 @@ def one_run(mpis: Sequence[Mpi], folder: Path, chance: random.Random) -> Iterato
     audit = Audit(folder / "relay.run", STEPS)
     for mpi in mpis:
         victim, resumes = chance.choice(VICTIMS), bool(audit.committed)
+        [moment] = chance.choices(list(MOMENTS), weights=(1, 1, 4))
         with Job(mpi, folder, chance, finish=False) as job:
-            in_recovery = chance.random() < 0.15
-            job.wait_until(job.has_taken_over if in_recovery else job.has_worked)
-            time.sleep(0 if in_recovery else chance.uniform(0, LONGEST_LIFE_S))
+            job.wait_until(MOMENTS[moment], moment)
+            time.sleep(0 if moment == "its takeover" else chance.uniform(0, LONGEST_DELAY_S))
             killed_s = job.kill(victim, chance)
         loss = audit.after(job.diary)
         restart_s = loss.first_work_s - job.began_s if resumes and loss.first_work_s else None
         lost_s = max(killed_s - (loss.oldest_lost_s or killed_s), 0.0)
         yield Kill(
-            mpi.name, job.ranks, job.masters, job.interval, victim, restart_s, loss.lost, lost_s
+            mpi.name,
+            job.ranks,
+            job.masters,
+            job.interval,
+            victim,
+            moment,
+            restart_s,
+            loss.lost,
+            lost_s,
         )
     with Job(mpi, folder, chance, finish=True) as job:
         job.finish()
@@ -211,8 +239,9 @@ def report(kills: Sequence[Kill], runs: int, seed: int, took_s: float) -> str:
         f"({platform.machine()}, {platform.system()}, Python {platform.python_version()}). "
         "Jobs with more ranks than CPUs share them. The MPIs take turns within each run.",
         "",
-        f"A job is killed during its recovery, or up to {LONGEST_LIFE_S} s after its first "
-        "handler, which also bounds the work that it can lose. Work lost is the time from the "
+        f"A job is killed as it recovers, or up to {LONGEST_DELAY_S} s after its first handler or "
+        "second commit, so a long interval's worst loss is not seen. "
+        "Work lost is the time from the "
         "oldest uncommitted handler to the kill. The restart includes the launcher and Python. "
         "Cells give the median / 95th percentile / maximum.",
         "",
@@ -221,6 +250,7 @@ def report(kills: Sequence[Kill], runs: int, seed: int, took_s: float) -> str:
         *_table(kills, "Masters", "masters"),
         *_table(kills, "Commit interval (s)", "interval"),
         *_table(kills, "Killed", "victim"),
+        *_table(kills, "Killed after", "moment"),
     ]
     return "\n".join(lines)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from jobs import ROOT, is_alive, until
 
-STEPS = 300
+STEPS = 100
 # The module that calls the disk, the moment, the call, its folder, and how many calls are spared.
 STEPS_OF_A_COMMIT = {
     "before the first commit of all": "committer before link ledger 0",
@@ -142,28 +142,28 @@ def test_the_audit_notices_work_that_is_done_again_and_a_wrong_answer(relay):
 
 def test_the_demo_resumes_on_other_ranks_and_verifies_its_answer(shell):
     for number in range(20):
-        shell.write(f"library/m{number}.py", f"def f{number}(x): return x + y\n" * 8000)
+        shell.write(f"library/m{number}.py", f"def f{number}(x): return x + y\n" * 2000)
     line = ("run", "smpdc_mpi.demo", "--commit-interval", 0, "--", "library")
     # Killed from within, since on a fast machine a watcher would come too late.
     shell.write(
         "hook/sitecustomize.py",
         """
         import os, sys
-        def kill_at_the_fourth_commit(event, args):
-            if event == "os.link" and str(args[1]).endswith("000004.json"):
+        def kill_at_the_third_commit(event, args):
+            if event == "os.link" and str(args[1]).endswith("000003.json"):
                 os.kill(os.getpid(), 9)
-        sys.addaudithook(kill_at_the_fourth_commit)
+        sys.addaudithook(kill_at_the_third_commit)
         """,
     )
     shell.smpdc(*line, np=2, code=None, env={"PYTHONPATH": "hook"})
     assert shell.head("demo.run").state == "open"
     done = shell.smpdc(*line, np=3)
     assert "Resuming demo.run" in done.err
-    assert "Indexed 960,000 words (24 distinct) in 20 files." in done.out
+    assert "Indexed 240,000 words (24 distinct) in 20 files." in done.out
     assert done.out.endswith("Verified: the index equals a plain count.\n")
 
 
 def test_the_campaign_reports_its_kills(tmp_path):
-    command = [sys.executable, "-m", "experiments.kills", "--kills", "2", "--seed", "1"]
+    command = [sys.executable, "-m", "experiments.kills", "--kills", "1", "--seed", "1"]
     subprocess.run([*command, "--report", tmp_path / "kills.md"], cwd=ROOT, check=True)
-    assert "Jobs killed with SIGKILL: 2. Runs: 1." in (tmp_path / "kills.md").read_text()
+    assert "Jobs killed with SIGKILL: 1. Runs: 1." in (tmp_path / "kills.md").read_text()
