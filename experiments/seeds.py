@@ -1,0 +1,159 @@
+"""Run the simulator's campaign, and write artifacts/simulator.md.
+
+    python experiments/seeds.py --seeds 10000 --jobs 2
+
+It exits 1 if any seed breaks an invariant.
+"""
+
+import gc
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import click
+
+from smpdc_mpi.sim.checkers import Violation
+from smpdc_mpi.sim.faults import FAULTS
+from smpdc_mpi.sim.trial import Plot, Trial
+
+ROOT = Path(__file__).parents[1]
+COMMIT_MESSAGES = ("Call", "Sealed", "Gathered", "Committed")
+RANK_COUNTS = (2, 4, 16, 64, 128, 256)
+WORKERS_PER_MASTER = 63
+
+
+@dataclass
+class Outcome:
+    counts: Counter[str]
+    violation: str | None
+
+
+def outcome_of(trial: Trial) -> Outcome:
+    began_s, violation = time.process_time(), None
+    try:
+        trial.run()
+    except Violation as error:
+        violation = f"{str(error).splitlines()[0]}. {error.__notes__[0]}"
+    history = trial.cluster.checkers.history
+    refences = [commit for commit in history if commit.is_refence]
+    counts = trial.happened + Counter(
+        {f"plot {name}": bool(value) for name, value in asdict(trial.plot).items()},
+        commits=len(history) - len(refences),
+        refences=len(refences),
+        rollbacks=len(refences) - len({refence.job for refence in refences}),
+        cpu_ms=round(1000 * (time.process_time() - began_s)),
+    )
+    return Outcome(counts, violation)
+
+
+def small(seed: int) -> Outcome:
+    return outcome_of(Trial(seed))
+
+
+def large(seed: int, ranks: int) -> Outcome:
+    return outcome_of(Trial(seed, ranks=ranks, workers_per_master=WORKERS_PER_MASTER))
+
+
+def cost_of_a_commit(ranks: int) -> list[object]:
+    trial = Trial(0, (), ranks, WORKERS_PER_MASTER, Plot())
+    trial.run()
+    checkers = trial.cluster.checkers
+    commits = len(checkers.history) - 1
+    messages = sum(checkers.messages[kind] for kind in COMMIT_MESSAGES)
+    files = trial.cluster.volume.files_created
+    return [ranks, checkers.history[0].masters, commits, messages // commits, files // commits]
+
+
+def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    def line(cells: Sequence[object]) -> str:
+        return f"| {' | '.join(f'{c:,}' if type(c) is int else str(c) for c in cells)} |"
+
+    return "\n".join([line(heads), line(["---"] * len(heads)), *map(line, rows)])
+
+
+def revision() -> str:
+    command = ["git", "describe", "--always", "--dirty"]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.strip()
+
+
+def report(groups: dict[str, list[Outcome]], costs: list[list[object]], command: str) -> str:
+    totals = [sum((each.counts for each in group), Counter[str]()) for group in groups.values()]
+    violations = [[each.violation for each in group if each.violation] for group in groups.values()]
+
+    def counted(head: str, names: Iterable[str], prefix: str = "") -> str:
+        rows = ([name.removeprefix(prefix), *(total[name] for total in totals)] for name in names)
+        return table([head, *groups], rows)
+
+    def prefixed(head: str, prefix: str) -> str:
+        names = {name for total in totals for name in total if name.startswith(prefix)}
+        return counted(head, sorted(names), prefix)
+
+    summary = [
+        ["seeds", *map(len, groups.values())],
+        ["violations", *map(len, violations)],
+        *(
+            [name, *(total[name] for total in totals)]
+            for name in ("commits", "refences", "rollbacks", "moves begun")
+        ),
+        ["CPU seconds", *(total["cpu_ms"] // 1000 for total in totals)],
+    ]
+    sections = [
+        "# The simulator's campaign",
+        f"Written by `{command}` at revision {revision() or 'unknown'}. "
+        "[docs/simulator.md](../docs/simulator.md) says what is simulated and checked.",
+        table(["", *groups], summary),
+        "## Violations",
+        "\n".join(f"- {text}" for group in violations for text in group) or "None.",
+        "## Faults",
+        counted("Fault", dict.fromkeys(fault.__name__ for fault in FAULTS)),
+        "Of those, the faults that lay in wait for a message or a disk operation:",
+        prefixed("Moment", "at "),
+        "## Seeds with each plot",
+        prefixed("Plot", "plot "),
+        "## Jobs that ended by themselves",
+        prefixed("Exit code", "exit "),
+        "## What a commit costs",
+        f"Without faults. The messages are {', '.join(COMMIT_MESSAGES)}. "
+        "The files are all that the run created.",
+        table(["Ranks", "Masters", "Commits", "Messages for each", "Files for each"], costs),
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _collect_seldom() -> None:
+    """At Python's usual pace, the collector takes a fifth of the time."""
+    gc.set_threshold(50_000, 20, 100)
+
+
+@click.command(help=__doc__)
+@click.option("--seeds", type=click.IntRange(min=1), default=10_000, show_default=True)
+@click.option("--jobs", type=click.IntRange(min=1), default=2, show_default=True)
+@click.option("--large-seeds", type=click.IntRange(min=0), default=10, show_default=True)
+@click.option("--large-ranks", type=click.IntRange(min=2), default=256, show_default=True)
+@click.option("--out", type=Path, default=ROOT / "artifacts" / "simulator.md")
+def main(seeds: int, jobs: int, large_seeds: int, large_ranks: int, out: Path) -> None:
+    with ProcessPoolExecutor(jobs, initializer=_collect_seldom) as pool:
+        running = {
+            "A few ranks": pool.map(small, range(seeds), chunksize=10),
+            f"{large_ranks} ranks": pool.map(
+                large, range(large_seeds), [large_ranks] * large_seeds
+            ),
+        }
+        costs = list(pool.map(cost_of_a_commit, [n for n in RANK_COUNTS if n <= large_ranks]))
+        groups = {name: list(outcomes) for name, outcomes in running.items()}
+    command = (
+        f"python experiments/seeds.py --seeds {seeds} "
+        f"--large-seeds {large_seeds} --large-ranks {large_ranks}"
+    )
+    out.write_text(report(groups, costs, command))
+    violations = [each.violation for group in groups.values() for each in group if each.violation]
+    click.echo("\n".join([*violations, f"{len(violations)} violations. The report is {out}."]))
+    raise SystemExit(bool(violations))
+
+
+if __name__ == "__main__":
+    main()

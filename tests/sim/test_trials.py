@@ -1,0 +1,58 @@
+"""A quick share of the campaign."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from smpdc_mpi.sim.trial import Plot, Trial
+
+CAMPAIGN = Path(__file__).parents[2] / "experiments" / "seeds.py"
+HISTORIES = """
+import sys
+from smpdc_mpi.sim.trial import Plot, Trial
+
+for seed in map(int, sys.argv[1:]):
+    trial = Trial(seed, plot=Plot(raises=True, crashes=True, broken=True, letters=4))
+    trial.run()
+    print(seed, trial.cluster.checkers.history[-1].hash, trial.cluster.scheduler.now_s)
+"""
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_seed_breaks_no_invariant(seed):
+    trial = Trial(seed)
+    trial.run()
+    assert trial.cluster.checkers.history[-1].state == "finished"
+
+
+def test_one_seed_gives_one_history_whatever_ran_before_and_whatever_the_hash_seed():
+    def histories(hash_seed, seeds):
+        command = [sys.executable, "-c", HISTORIES, *seeds]
+        environment = os.environ | {"PYTHONHASHSEED": hash_seed}
+        return sorted(subprocess.check_output(command, env=environment).splitlines())
+
+    forwards = histories("1", "123")
+    assert len({line.split()[1] for line in forwards}) == 3
+    assert forwards == histories("2", "321")
+
+
+def test_256_ranks_under_4_masters_commit_with_three_messages_a_rank():
+    trial = Trial(0, (), ranks=256, workers_per_master=63, plot=Plot())
+    run = trial.run()
+    assert run.job.masters == [0, 64, 128, 192]
+    checkers = trial.cluster.checkers
+    messages = sum(checkers.messages[kind] for kind in ("Call", "Sealed", "Gathered", "Committed"))
+    commits = len(checkers.history) - 1
+    # The job's end can overtake the news of its last commit.
+    assert 0 <= commits * (3 * (256 - 4) + 4 * 4 - 1) - messages < 256
+
+
+def test_the_campaign_writes_its_report(tmp_path):
+    sizes = ["--seeds", "2", "--jobs", "1", "--large-seeds", "1", "--large-ranks", "4"]
+    subprocess.run([sys.executable, CAMPAIGN, *sizes, "--out", tmp_path / "report.md"], check=True)
+    report = (tmp_path / "report.md").read_text()
+    assert "| seeds | 2 | 1 |\n| violations | 0 | 0 |" in report
+    assert "| 4 | 1 |" in report
