@@ -1,6 +1,8 @@
 """Fresh environments with the project installed, as a user gets them."""
 
 import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -18,8 +20,18 @@ def uv(*words: str | Path) -> None:
 def install(folder: Path, python: str, *requirements: str) -> Path:
     """Gives the Python of the new environment."""
     uv("venv", "--no-project", "--no-python-downloads", "--python", python, folder)
-    uv("pip", "install", "--python", folder, *requirements)
+    uv("pip", "install", "--python", folder, "--refresh-package=smpdc-mpi", *requirements)
     return folder / "bin" / "python"
+
+
+def on_each_mpi(*command: str) -> str:
+    """What `python COMMAND` prints with the checkout installed beside each MPI wheel in turn."""
+    printed = ""
+    for extra in ("mpich", "openmpi"):
+        with tempfile.TemporaryDirectory() as folder:
+            python = install(Path(folder), sys.executable, f"{ROOT}[{extra}]")
+            printed += subprocess.check_output([python, *command], text=True)
+    return printed
 
 
 def mpi_of(python: str | Path) -> str:

@@ -4,6 +4,7 @@
 a minute. The tests play some of them on the MPI at hand. For what it needs, see namespaces.py.
 """
 
+import signal
 import subprocess
 import sys
 import tempfile
@@ -12,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from environments import ROOT, install, mpi_of
+from environments import ROOT, mpi_of, on_each_mpi
 from namespaces import HOSTS, Cluster, cluster_in
 from waiting import until
 
@@ -99,6 +100,8 @@ def _ranks(cluster: Cluster, host: str) -> list[int]:
 
 
 def _play_here(scratch: Path) -> None:
+    # So that the namespaces are removed then, too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     for number, cut in enumerate((FIRST_RANK, SECOND_RANK, WHOLE_JOB)):
         folder = scratch / str(number)
         with cluster_in(folder / "cluster") as cluster:
@@ -106,17 +109,8 @@ def _play_here(scratch: Path) -> None:
             print(f"| {mpi_of(sys.executable)} | {cut.name} | {take_over(cluster, cut, folder)} |")
 
 
-def _play_on(extra: str, scratch: Path) -> str:
-    python = install(scratch / extra, sys.executable, f"{ROOT}[{extra}]")
-    return subprocess.check_output([python, __file__, "--here"], text=True)
-
-
-def main() -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        if sys.argv[1:] == ["--here"]:
-            _play_here(Path(scratch))
-            return
-        rows = "".join(_play_on(extra, Path(scratch)) for extra in ("mpich", "openmpi"))
+def _write_report() -> None:
+    rows = on_each_mpi(__file__, "--here")
     report = f"""\
 # A host is cut off
 
@@ -140,4 +134,8 @@ A row is written only if all of this held:
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:] == ["--here"]:
+        with tempfile.TemporaryDirectory() as name:
+            _play_here(Path(name))
+    else:
+        _write_report()

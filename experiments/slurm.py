@@ -1,7 +1,7 @@
 """Run both Slurm scripts of launch/ on a real local Slurm, and write artifacts/slurm.md.
 
-`python experiments/slurm.py` takes about five minutes, most of them waiting in the queue. It uses
-the MPI of the Python that runs it. For what it needs, see local_slurm.py.
+`python experiments/slurm.py` installs each MPI wheel with uv, and takes about four minutes for
+each, most of them spent waiting. For what else it needs, see local_slurm.py.
 """
 
 import os
@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from environments import mpi_of
+from environments import ROOT, mpi_of, on_each_mpi
 from local_slurm import CPUS, Slurm, local_slurm
 from waiting import until
 
@@ -23,9 +23,19 @@ from smpdc_mpi.host.disk import RealDisk
 from smpdc_mpi.host.status import status_of
 from smpdc_mpi.store.ledger import Ledger
 
-HERE = Path(__file__).parent
 SCRIPTS = ("slurm-srun.sh", "slurm-mpirun.sh")
 STEP_S = 0.25
+_INTRODUCTION = """\
+# Batch jobs on a real Slurm
+
+`python experiments/slurm.py` wrote this page on one machine. Each job has two ranks and was
+submitted once. As expected means that a cancelled job stayed cancelled, and that any other came
+back by itself and took each step of its run exactly once. One that outlives its limit must also
+have stopped by itself ahead of it.
+"""
+_HEADING = """\
+| The job | Script | Limit | Work | Requeues | Slurm's last word | The run | As expected |
+| --- | --- | --- | --- | --- | --- | --- | --- |"""
 
 
 @dataclass(frozen=True)
@@ -36,11 +46,12 @@ class Case:
     mishap: Callable[["Job"], object] | None = None
     """What happens to the job once it has committed some work."""
     ends: tuple[str, str] = ("COMPLETED", "finished")
+    says: str = ""
 
 
 PREEMPTED = Case("Preempted by an urgent job", 10, 30)
 CASES = (
-    Case("Outlives its time limit", 1, 75),
+    Case("Outlives its time limit", 1, 75, says="the deadline is near"),
     Case("Hangs into its time limit", 1, 30, lambda job: job.signal_pythons(signal.SIGSTOP)),
     Case("Its ranks are killed", 10, 30, lambda job: job.signal_pythons(signal.SIGKILL)),
     Case("Cancelled by its owner", 10, 30, lambda job: job.cancel(), ("CANCELLED", "interrupted")),
@@ -52,8 +63,8 @@ class Job:
         self.slurm, self.script, self.case, self.folder = slurm, script, case, folder
         self.disk = RealDisk(folder / "program.run")
         self.steps = int(case.work_s / STEP_S)
-        shutil.copy(HERE / "steps.py", folder / "program.py")
-        text = (HERE.parent / "launch" / script).read_text()
+        shutil.copy(ROOT / "experiments" / "steps.py", folder / "program.py")
+        text = (ROOT / "launch" / script).read_text()
         (folder / script).write_text(text.replace(" --)", f" -- {self.steps})"))
         limit = f"--time={case.limit_minutes}"
         self.id = slurm.ask(
@@ -75,13 +86,14 @@ class Job:
                 if Path(f"/proc/{pid}/exe").samefile(sys.executable):
                     os.kill(pid, number)
 
-    def row(self) -> tuple[str, bool]:
+    def row(self) -> str:
         shown = self.slurm.ask("scontrol", "--oneliner", "show", "job", self.id)
         fields = dict(re.findall(r"(\w+)=(\S*)", shown))
         state, log = status_of(self.disk).state, (self.folder / "log").read_text()
         finished = state == "finished"
         right = (
             (fields["JobState"], state) == self.case.ends
+            and self.case.says in log
             and (fields["Restarts"] != "0") == finished
             and (f"Each of {self.steps} steps was taken once." in log) == finished
         )
@@ -92,10 +104,10 @@ class Job:
             *(f"{self.case.work_s} s", fields["Restarts"], fields["JobState"], state),
             "yes" if right else "NO",
         )
-        return f"| {' | '.join(map(str, cells))} |", right
+        return f"| {' | '.join(map(str, cells))} |"
 
 
-def play(slurm: Slurm, scratch: Path) -> list[tuple[str, bool]]:
+def play(slurm: Slurm, scratch: Path) -> list[str]:
     def submit(*cases: Case) -> list[Job]:
         return [
             Job(slurm, script, case, Path(tempfile.mkdtemp(dir=scratch)))
@@ -118,10 +130,10 @@ def play(slurm: Slurm, scratch: Path) -> list[tuple[str, bool]]:
     return [job.row() for job in preempted + others]
 
 
-def main() -> None:
+def _play_here(scratch: Path) -> None:
     mpi = mpi_of(sys.executable)
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    with tempfile.TemporaryDirectory() as scratch, local_slurm() as slurm:
+    with local_slurm() as slurm:
         slurm.environment["STEP_PAUSE_S"] = str(STEP_S)
         if mpi.startswith("Open MPI"):
             slurm.environment |= {
@@ -129,24 +141,16 @@ def main() -> None:
                 "OMPI_ALLOW_RUN_AS_ROOT": "1",
                 "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
             }
-        scheduler = slurm.ask("sbatch", "--version")
-        rows, verdicts = zip(*play(slurm, Path(scratch)), strict=True)
-    table = "\n".join(rows)
-    report = f"""\
-# Batch jobs on a real Slurm
-
-`python experiments/slurm.py` wrote this page, with {scheduler} on one machine and {mpi}.
-Each job has two ranks and was submitted once. As expected means that a cancelled job stayed
-cancelled, and that any other came back by itself and took each step of its run exactly once.
-
-| The job | Script | Limit | Work | Requeues | Slurm's last word | The run | As expected |
-| --- | --- | --- | --- | --- | --- | --- | --- |
-{table}
-"""
-    (HERE.parent / "artifacts" / "slurm.md").write_text(report)
-    print(report)
-    sys.exit(not all(verdicts))
+        print(f"\n## {mpi} under {slurm.ask('sbatch', '--version')}\n\n{_HEADING}")
+        print(*play(slurm, scratch), sep="\n")
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:] == ["--here"]:
+        with tempfile.TemporaryDirectory() as name:
+            _play_here(Path(name))
+    else:
+        report = _INTRODUCTION + on_each_mpi(__file__, "--here")
+        (ROOT / "artifacts" / "slurm.md").write_text(report)
+        print(report)
+        sys.exit("| NO |" in report)
