@@ -36,6 +36,7 @@ PROGRAM = """
     [
         ("X.at().n", ["X.n is a field", "Send one to a handler"]),
         ("X.at().n = 1", ["X.n is a field", "run.states(X)"]),
+        ("X.n = 1", ["X.n is a field", "self.n"]),
         ("X.all().n += 1", ["X.n is a field"]),
         ("X.at().m = 1", ["'m' is no field of X"]),
         ("X.at().get()", ["X.get returned a value", "smp.emit"]),
@@ -89,6 +90,7 @@ def test_a_day_one_mistake_says_what_to_do_instead(desk, mistake, words):
 @pytest.mark.parametrize(
     ("body", "words"),
     [
+        ("items = []", "X.items has no annotation"),
         ("n: int", "X.n needs a default"),
         ("key: int = 0", "X.key is part of smp.Flow"),
         ("def __init__(self): pass", "Set it up in a handler"),
