@@ -6,6 +6,7 @@ import inspect
 import reprlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from smpdc_mpi.flows.charter import Charter
@@ -40,7 +41,7 @@ class Spec:
             self._check_handler(f"{self.name}.{name}", handler)
         self.senders = Senders(self)
 
-    @property
+    @cached_property
     def built_in(self) -> bool:
         return self.name.startswith(BUILT_IN)
 

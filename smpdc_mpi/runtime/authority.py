@@ -42,10 +42,14 @@ class Authority:
         self.revoked: set[tuple[str, str]] = set()
         """Classes, and what they may no longer use. Nothing takes an entry out."""
         self._binding = binding
+        self._restricted = {s.name for s in binding.specs.values() if s.charter.checks_handlers}
 
     def restricts(self, table: Table) -> bool:
-        spec = table.spec
-        return spec.charter.checks_handlers or any(name == spec.name for name, _ in self.revoked)
+        return table.spec.name in self._restricted
+
+    def revoke(self, name: str, right: str) -> None:
+        self.revoked.add((name, right))
+        self._restricted.add(name)
 
     def check(
         self, table: Table, sent: Iterable[Row], state: StateRow | None, began_s: float

@@ -11,7 +11,7 @@ from smpdc_mpi.core.pacing import Pacer
 from smpdc_mpi.core.records import Commit, Decree, Move
 from smpdc_mpi.core.waves import Waves
 from smpdc_mpi.flows.errors import Exit
-from smpdc_mpi.runtime import accounts
+from smpdc_mpi.runtime import accounts, census
 from smpdc_mpi.runtime.engine import Engine
 from smpdc_mpi.runtime.intake import Intake
 from smpdc_mpi.runtime.placer import Placer
@@ -213,7 +213,7 @@ class Conductor:
 
     def _look_for_idleness(self, now_s: float) -> None:
         engine, waves = self.engine, self._waves
-        if waves.complete and (answers := waves.conclude(engine.quiet(), now_s)):
+        if waves.complete and (answers := waves.conclude(census.quiet(engine), now_s)):
             if engine.registrations.count and not any(answer.failed for answer in answers):
                 engine.registrations.fire()
                 waves.restart()

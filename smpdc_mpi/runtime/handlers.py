@@ -1,12 +1,13 @@
 """The receiving half of a handler: from a row's argument to a call."""
 
+import inspect
 import linecache
 from collections.abc import Callable
 from typing import Any
 
 from smpdc_mpi.core.counts import Trouble
 from smpdc_mpi.flows import rows
-from smpdc_mpi.flows.freezing import Call, signature_of, thaw
+from smpdc_mpi.flows.freezing import Call, thaw
 from smpdc_mpi.flows.guards import guard_of
 from smpdc_mpi.flows.keys import Address
 from smpdc_mpi.runtime.failures import USER_ERRORS, printable, spell_call
@@ -32,6 +33,9 @@ class Handler:
         self._short_name = name
         self._function = table.spec.handlers[name]
         self.guard = guard_of(self._function)
+        self._parameters = (
+            len(inspect.signature(self._function).parameters) - 1 if self.guard else 0
+        )
         self.call = self._caller()
 
     def _caller(self) -> Callable[[Any, Any], object]:
@@ -57,10 +61,8 @@ class Handler:
     def lets_in(self, flow: Any, argument: Any) -> bool:
         assert self.guard is not None
         args, kwargs = arguments_of(self.form, argument)
-        signature = signature_of(self._function)
-        assert signature is not None
-        if kwargs or len(args) + 1 < len(signature.parameters):
-            bound = signature.bind(flow, *args, **kwargs)
+        if kwargs or len(args) < self._parameters:
+            bound = inspect.signature(self._function).bind(flow, *args, **kwargs)
             bound.apply_defaults()
             return bool(self.guard.test(*bound.args, **bound.kwargs))
         return bool(self.guard.test(flow, *args))

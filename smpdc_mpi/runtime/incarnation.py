@@ -8,6 +8,7 @@ from msgspec import structs
 from smpdc_mpi.core import messages as m
 from smpdc_mpi.core.master import Groups
 from smpdc_mpi.core.records import Commit, Decree, Pack
+from smpdc_mpi.runtime import census
 from smpdc_mpi.runtime.background import Background
 from smpdc_mpi.runtime.committer import Committer
 from smpdc_mpi.runtime.conductor import Conductor
@@ -18,6 +19,7 @@ from smpdc_mpi.runtime.link import Arrival, Link, Post
 from smpdc_mpi.runtime.recovery import follow_moves, recover
 from smpdc_mpi.runtime.sealing import Sealer
 from smpdc_mpi.runtime.setting import Setting
+from smpdc_mpi.runtime.turns import Turns
 
 # What the first write of a small state costs. Waiting would not save it, so it delays no commit.
 _BIRTH_S = 1e-6
@@ -28,6 +30,7 @@ class Incarnation:
         self.number = refence.incarnation
         self.link = link = Link(post, refence.incarnation)
         self.engine = engine = Engine(setting, link, refence)
+        self.turns = Turns(setting, engine)
         self.background = Background(setting.ports.disk)
         self._setting = setting
         self._refence = refence
@@ -35,7 +38,7 @@ class Incarnation:
         self._sealer = Sealer(engine, tuning.fan_in)
         self._master = Groups(refence.ranks, refence.masters).master_of(link.rank)
         self._early: list[Arrival] = []
-        self.gate = Gate(engine.trace, engine.states)
+        self.gate = Gate(engine.trace, lambda: census.states(engine))
         self._now_s = setting.ports.clock.now_s
         self._owes_settled = True
         self._probed = self._idle = False
@@ -85,7 +88,7 @@ class Incarnation:
             self.seal(None)
         if type(message) is m.Batch:
             idle, self._idle = self._idle, False
-            self.engine.on_batch(peer, message, payload, idle and self.gate.open)
+            self.turns.on_batch(peer, message, payload, idle and self.gate.open)
         else:
             self._idle = False
             self._on[type(message)](peer, message)
@@ -96,7 +99,7 @@ class Incarnation:
         while finished:
             finished.popleft()()
         running = self.gate.open
-        if worked := running and engine.run_a_slice(now_s):
+        if worked := running and self.turns.run_a_slice(now_s):
             began_s, now_s = now_s, self._now_s()
             engine.meter.unsampled_s += now_s - began_s
         if now_s >= self._chores_at_s:
@@ -108,26 +111,26 @@ class Incarnation:
     def _chores(self, now_s: float, running: bool) -> None:
         engine, link = self.engine, self.link
         self._chores_at_s = now_s + self._tuning.chores_s
-        engine.meter.sample(engine.waiting())
+        engine.meter.sample(census.waiting(engine))
         engine.meter.look_at_tasks(now_s, bool(engine.tasks.in_hand))
         if running:
-            engine.chores(now_s)
+            self.turns.chores(now_s)
         else:
             engine.outbox.flush()
         engine.exchange.acknowledge()
-        engine.exchange.feel(engine.pressure())
+        engine.exchange.feel(self.turns.pressure())
         engine.depot.make_room()
         if self._owes_settled and not engine.exchange.channels.unacknowledged:
             self._owes_settled = False
             link.send(0, m.Settled())
         if self._probed and running and not engine.busy:
             self._probed = False
-            link.send(0, engine.quiet())
+            link.send(0, census.quiet(engine))
         if now_s >= self._report_at_s:
             self._report_at_s = now_s + max(self._tuning.report_s, link.size / 1000)
-            stock = engine.stock()
+            stock = census.stock(engine)
             load = engine.meter.report(now_s, stock.flows)
-            link.send(0, m.Report(engine.tally(), stock, engine.feeds.items_left, load))
+            link.send(0, m.Report(census.tally(engine), stock, engine.feeds.items_left, load))
         if self.conductor:
             self.conductor.step(now_s, running)
 

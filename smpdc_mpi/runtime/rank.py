@@ -6,7 +6,7 @@ from typing import Any
 from smpdc_mpi.core import messages as m
 from smpdc_mpi.core.machine import Seat
 from smpdc_mpi.core.records import Commit
-from smpdc_mpi.flows.errors import Exit, Halt
+from smpdc_mpi.flows.errors import Exit, Halt, TakenOver
 from smpdc_mpi.runtime.accounts import counted
 from smpdc_mpi.runtime.caution import THOROUGH, Rollback
 from smpdc_mpi.runtime.conductor import Conductor, Progress
@@ -17,7 +17,7 @@ from smpdc_mpi.runtime.refencing import Starter, roll_back
 from smpdc_mpi.runtime.setting import Setting
 from smpdc_mpi.runtime.steering import Steering
 from smpdc_mpi.runtime.watch import Watch
-from smpdc_mpi.store.damage import storage_failed
+from smpdc_mpi.store.damage import Missing, storage_failed
 from smpdc_mpi.store.ledger import Ledger
 from smpdc_mpi.store.signs import Sign
 from smpdc_mpi.store.snapshot import Snapshot
@@ -226,7 +226,16 @@ class Rank:
 
     def _on_check(self, _: int, check: m.Check) -> None:
         self._ending.job = check.head.job
-        Snapshot(self.setting.ports.disk, check.head).verify(self._post.rank, self._post.size)
+        disk = self.setting.ports.disk
+        try:
+            Snapshot(disk, check.head).verify(self._post.rank, self._post.size)
+        except Missing:
+            if self._ledger.head() == check.head:
+                raise
+            raise TakenOver(
+                f"Another job has gone on with {disk.label} while this one was checking it. "
+                "This one stops, and has harmed nothing."
+            ) from None
         self._post.send(0, m.Checked())
 
     def _on_checked(self, *_: object) -> None:

@@ -8,6 +8,7 @@ from smpdc_mpi.core.counts import Trouble, grouped
 from smpdc_mpi.core.records import Block, Decree, Epoch, Layer, Pending, Seal
 from smpdc_mpi.flows.errors import BadValue
 from smpdc_mpi.flows.lifecycle import State
+from smpdc_mpi.runtime import census
 from smpdc_mpi.runtime.caution import Rollback
 from smpdc_mpi.runtime.depot import Parcel
 from smpdc_mpi.runtime.engine import Engine
@@ -56,8 +57,8 @@ class Sealer:
             pending=block,
             sent=channels.sent(),
             taken=channels.taken(),
-            work=engine.tally(),
-            stock=engine.stock(),
+            work=census.tally(engine),
+            stock=census.stock(engine),
             troubles=grouped(troubles),
             seat=engine.seat,
             decree=decree,

@@ -83,7 +83,11 @@ class Run:
         """A pack could not be kept open, as on NFS. Go on to the newest commit, if there is one."""
         before = self._snapshot.commit.number, self._origin.run
         self._open()
-        if self._snapshot.commit.number == before[0] or self._origin.run != before[1]:
+        if self._origin.run != before[1]:
+            raise Refused(
+                f"{self._disk.label} was started afresh while it was being read. Open it again."
+            ) from None
+        if self._snapshot.commit.number == before[0]:
             raise loss
 
     @property

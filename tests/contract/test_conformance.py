@@ -215,7 +215,7 @@ def test_pwn_c16_a_flow_that_keeps_the_core_shows_in_the_trace_as_starving_other
                 return call(flow, argument)
 
             handler.call = slowly
-        rank.incarnation.engine._dispatcher.rewire()
+        rank.incarnation.engine.dispatcher.rewire()
 
     stage.on(1, hog)
     stage.send("Tally", 1, "draw")

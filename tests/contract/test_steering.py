@@ -5,6 +5,7 @@ import pytest
 
 import smpdc_mpi as smp
 from smpdc_mpi.flows.lifecycle import RULE_FOR, TABLE, State
+from smpdc_mpi.runtime import census
 
 
 def count(stage, key):
@@ -99,7 +100,7 @@ def test_a_drained_rank_keeps_no_flow_and_no_timer_until_that_is_undone(stage):
         stage.do("Tally", key, "add", 1)
     assert stage.ask("drain", 0, False).done
     stage.do("Tally", 3, "add", 1)
-    emptied = stage.engine(0).stock()
+    emptied = census.stock(stage.engine(0))
     assert (emptied.flows, emptied.timers, stage.head.stock.timers) == (0, 0, 1)
     assert not stage.move("Tally", 3, 0).done
     assert stage.ask("drain", 2, False).done

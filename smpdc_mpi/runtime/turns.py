@@ -1,0 +1,123 @@
+"""Whose turn it is on a rank: the queue, ready mailboxes, sources and tasks, each for a slice."""
+
+from smpdc_mpi.core.messages import Batch
+from smpdc_mpi.flows.context import here
+from smpdc_mpi.flows.rows import CELLS
+from smpdc_mpi.flows.values import unpack_rows
+from smpdc_mpi.runtime.engine import Engine
+from smpdc_mpi.runtime.mailbox import Standing
+from smpdc_mpi.runtime.setting import Setting
+from smpdc_mpi.runtime.stealing import pass_on
+
+_FEW_ROWS = 16
+_CHAIN_LINKS = 64
+
+
+class Turns:
+    def __init__(self, setting: Setting, engine: Engine) -> None:
+        self._setting = setting
+        self._engine = engine
+        self._rank = engine.link.rank
+        self._tuning = setting.options.tuning
+        self._clock = setting.ports.clock
+        self._worked = False
+        self._feed_is_overdue = False
+
+    def on_batch(
+        self, peer: int, batch: Batch, payload: bytes | memoryview | None, at_once: bool
+    ) -> None:
+        """A small batch that finds the rank idle is answered before any books are kept."""
+        engine = self._engine
+        if engine.exchange.channels.take(peer, batch.number, batch.count):
+            if at_once and batch.count <= _FEW_ROWS and not (payload or engine.queue.count):
+                self._worked = True
+                engine.dispatcher.run_now(unpack_rows(batch.data))
+                engine.outbox.flush()
+            else:
+                engine.queue.append(engine.depot.of_data(payload or batch.data, batch.count))
+        engine.exchange.on_ack(peer, batch)
+
+    def run_a_slice(self, now_s: float) -> bool:
+        """Give everything that can run a turn. Returns whether anything did."""
+        engine = self._engine
+        most, queue, outbox = self._tuning.slice_rows, engine.queue, engine.outbox
+        worked, self._worked = self._worked, False
+        if worked and here.interrupt and queue.count:  # A batch has had a long turn already.
+            return True
+        if queue.count:
+            engine.dispatcher.run(most)
+            worked = True
+        if engine.mailroom.ready:
+            here.interrupt = False
+            engine.delivery.run_ready(most)
+            worked = True
+        if self._rank in self._setting.drained:
+            self._hand_over()
+        if engine.feeds.parts and self._may_feed():
+            here.interrupt = False
+            engine.feeds.run(most)
+            worked = True
+        elif not queue.count and any(outbox.buffers):
+            self._follow_local_chains(min(most, _CHAIN_LINKS))
+            outbox.flush()
+            worked = True
+        if engine.tasks.in_hand or engine.tasks.queue.count or engine.effects.ready.count:
+            worked |= engine.tasks.step(now_s)
+        return worked
+
+    def _follow_local_chains(self, most: int) -> None:
+        """While a few messages beget a few more on this rank, and nobody else is kept waiting."""
+        engine = self._engine
+        buffers, local, queue = engine.outbox.buffers, engine.outbox.local, engine.queue
+        remote = [each for each in buffers[: engine.link.size] if each is not local]
+        for _ in range(most):
+            if not 0 < len(local) <= _FEW_ROWS * CELLS or queue.count or any(remote):
+                return
+            some = engine.outbox.take_local()
+            engine.rows_kept_here += len(some) // CELLS
+            engine.dispatcher.run_now(some)
+            if here.interrupt:
+                return
+
+    def _hand_over(self) -> None:
+        """A drained rank passes on whatever work reaches it. Its slots leave by a move."""
+        engine = self._engine
+        rank, size = engine.link.rank, engine.link.size
+        following = ((rank + offset) % size for offset in range(1, size))
+        heir = next(each for each in following if each not in self._setting.drained)
+        engine.stealing.give_all(heir)
+        pass_on(engine.outbox, heir, engine.timers.give_all())
+        while engine.feeds.parts:
+            pass_on(engine.outbox, heir, list(engine.feeds.give()))
+
+    def _may_feed(self) -> bool:
+        """Sources come last: a short queue is cheap to seal, and stays in the processor's cache."""
+        engine = self._engine
+        short = engine.queue.count <= self._tuning.slice_rows or self._feed_is_overdue
+        self._feed_is_overdue = False
+        return short and engine.exchange.has_credit and self.pressure() < 1
+
+    def chores(self, now_s: float) -> None:
+        """What must happen soon, but not after every slice."""
+        engine = self._engine
+        if engine.timers.heap:
+            engine.timers.fire(self._clock.wall_s())
+        engine.outbox.flush()
+        if self._rank in self._setting.drained:
+            self._hand_over()
+        else:
+            self._worked |= engine.tasks.step(now_s)
+            engine.stealing.step(now_s)
+            engine.part_sharing.step()
+        engine.outbox.flush()
+        self._feed_is_overdue = True
+
+    def pressure(self) -> float:
+        """The runnable backlog, as a share of what is wanted. Blocked messages do not count."""
+        engine = self._engine
+        tuning, tasks = self._tuning, engine.tasks.queue
+        return max(
+            (engine.queue.count + engine.mailroom.rows[Standing.READY]) / tuning.pressed_rows,
+            (tasks.count + engine.effects.count) / tuning.pressed_tasks,
+            (engine.queue.size_bytes + tasks.size_bytes) * 8 / engine.depot.budget_bytes,
+        )
