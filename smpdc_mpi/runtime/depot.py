@@ -94,8 +94,12 @@ class Depot:
         self._resident[parcel] = size_bytes
 
     def make_room(self) -> None:
-        """Past half the budget, keep only the oldest parcels. The rest is for a seal's copies."""
-        if self.resident_bytes <= self.budget_bytes // 2:
+        """Past a third of the budget, keep only the oldest parcels.
+
+        Another third is for the pack that is being written, and the last for batches on their way
+        and for what the allocator holds back.
+        """
+        if self.resident_bytes <= self.budget_bytes // 3:
             return
         kept_bytes = 0
         leaving = []

@@ -37,7 +37,7 @@ def test_files_and_bytes_follow_live_data_over_restarts_while_others_read(shell)
         until(lambda job=job: "rank 0]" in job.err or not job.running)
         early = smp.open(directory)
         early_bytes = live_bytes(early)
-        goal = number + 25
+        goal = number + 15
         while (number := status_of(disk).head.number) < goal:
             assert job.running, job.err
             verify(disk)

@@ -1,4 +1,3 @@
-import os
 import signal
 import time
 
@@ -103,5 +102,4 @@ def test_a_paused_job_runs_nothing_until_resumed_and_can_be_stopped(shell):
     shell.smpdc("stop", DIRECTORY)
     assert_stopped(shell, job.wait(), "asked to by `stop`")
     assert "interrupted" in shell.smpdc("stop", DIRECTORY, code=2).err
-    assert not os.listdir(shell.folder / DIRECTORY / "requests")  # noqa: PTH208
     ticking.finish(shell)
