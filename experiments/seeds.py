@@ -41,7 +41,7 @@ def outcome_of(trial: Trial) -> Outcome:
     history = trial.cluster.checkers.history
     refences = [commit for commit in history if commit.is_refence]
     counts = trial.happened + Counter(
-        {f"plot {name}": bool(value) for name, value in asdict(trial.plot).items()},
+        {f"plot {name}": int(bool(value)) for name, value in asdict(trial.plot).items()},
         commits=len(history) - len(refences),
         refences=len(refences),
         rollbacks=len(refences) - len({refence.job for refence in refences}),

@@ -68,11 +68,12 @@ def kill(simulation: Simulation, job: Job) -> None:
 
 
 def kill_one_rank(simulation: Simulation, job: Job) -> None:
-    """The others work on until the launcher notices."""
+    """The others work on until the launcher notices or, with a short lease, until they do."""
     scheduler = simulation.cluster.scheduler
     for thread in scheduler.random.choice(job.processes).threads:
         thread.kill()
-    scheduler.after(scheduler.about(0.02), lambda: simulation.remove(job))
+    unnoticed_s = 8.0 if job.options.lease_ttl_s < 1 else scheduler.about(0.02)
+    scheduler.after(unnoticed_s, lambda: simulation.remove(job))
 
 
 def cut_power(simulation: Simulation, job: Job) -> None:

@@ -27,7 +27,7 @@ from smpdc_mpi.store.run import Run
 from smpdc_mpi.store.verification import verify
 
 _SENDERS = 3
-_LONGEST_S = 30.0
+_LONGEST_S = 60.0
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Plot:
     broken: bool = False
     """Some things fail until a job has exited 1."""
     flood: bool = False
+    """One call sends more than a batch, and fills a blocked mailbox."""
     letters: int = 0
     replaced: bool = False
     """Some job comes with `--fresh` and another `--seed`."""

@@ -16,7 +16,7 @@ from smpdc_mpi.sim import world
 from smpdc_mpi.sim.tasks import Signalled
 
 TALKERS, LISTENERS, ROUNDS, ITEMS, TASKS, EFFECTS, MAYFLIES = 3, 4, 8, 24, 6, 2, 2
-FLOOD, LEGS, RETRIES = 1100, 6, 4
+FLOOD, DAMMED, LEGS, RETRIES = 1100, 80, 6, 4
 HERALD, FLOODER = -1, -2
 
 
@@ -101,6 +101,19 @@ class Gate(smp.Flow, cpus=range(5)):
         self.entered += 1
 
 
+class Dam(smp.Flow):
+    """Its mailbox is long enough to be spilled, and is not emptied from the front."""
+
+    passed: int = -1
+
+    def open(self, _: smp.Failure) -> None:
+        self.passed = 0
+
+    @smp.when(lambda self, number: number == self.passed)
+    def let_through(self, number: int) -> None:
+        self.passed += 1
+
+
 class Mayfly(smp.Flow[int]):
     """It closes while its copy of a broadcast is still blocked."""
 
@@ -158,11 +171,19 @@ def pay(ticket: smp.Ticket, amount: int) -> int:
     return amount
 
 
+def drown() -> None:
+    Total.at().complain("the message of a task that failed was sent")
+    raise RuntimeError
+
+
 def ring(flood: bool) -> None:
-    """With `flood`, it sends more than a batch to one flow."""
     Total.at().add("timers", 1)
-    for number in range(FLOOD * flood):
-        Listener.at(1).hear(FLOODER, number)
+    if flood:
+        for number in range(FLOOD):
+            Listener.at(1).hear(FLOODER, number)
+        for number in range(DAMMED):
+            Dam.at().let_through(number ^ 1)
+        smp.submit(drown, failed=Dam.at().open, retries=1)
     _fail_while_broken()
 
 
@@ -226,5 +247,7 @@ def faults_in(run: smp.Run, flood: bool) -> Iterator[tuple[str, str]]:
             yield "order", f"the results of talker {talker} are {rounds}"
     if run.states(Gate)[None].entered != TALKERS * ROUNDS:
         yield "exactly once", "not every round has passed the gate"
+    if flood and run.states(Dam)[None].passed != DAMMED:
+        yield "exactly once", "not every message has passed the dam"
     if len(run.states(Relay)) + len(run.states(Mayfly)):
         yield "exactly once", "a closed flow exists"

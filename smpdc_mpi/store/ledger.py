@@ -72,6 +72,10 @@ class Ledger:
 
     def append(self, commit: Commit) -> Commit | None:
         """The commit with its hash, or None if another took its number."""
+        # The directory may have been removed, and another run have come as far in its place.
+        with suppress(Missing):
+            if commit.previous and self.read(commit.number - 1).hash != commit.previous:
+                return None
         fields = msgspec.json.decode(msgspec.json.encode(commit))
         fields["hash"] = _hash(fields)
         # Only a later incarnation can have trimmed it, and then nobody acts on this one's commit.

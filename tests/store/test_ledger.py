@@ -43,6 +43,11 @@ def test_a_number_is_given_once(ledger):
     assert ledger.append(commit(number=5, writer="late")) is None
 
 
+def test_a_commit_is_not_linked_onto_another_runs(ledger):
+    assert ledger.append(commit(number=6, previous="of a run that was removed")) is None
+    assert ledger.head().number == 5
+
+
 def test_a_newer_jobs_refence_fences_the_older(ledger):
     extend(ledger, 1, job="newer", refence=6)
     assert ledger.check_fence("newer").number == 6

@@ -49,7 +49,8 @@ def test_a_commit_that_is_spoiled_anywhere_is_damage():
     ledger = Ledger(volume := Volume())
     ledger.append(commit(troubles=[Trouble("flow", 'é"\\\n', "\U0001f600")]))
     file = volume.open("ledger/000000000001.json")
-    for file.data in spoiled(file.data, range(file.size_bytes)):
+    for data in spoiled(file.data, range(file.size_bytes)):
+        file.data = data
         with pytest.raises(Damaged, match=r"000000000001\.json"):
             ledger.head()
 
@@ -57,7 +58,8 @@ def test_a_commit_that_is_spoiled_anywhere_is_damage():
 def test_a_spoiled_entry_of_the_inbox_never_gives_other_rows():
     inbox.append(volume := Volume(), "writer", "run", b"some rows.")
     file = volume.open("inbox/000000000001.json")
-    for file.data in spoiled(file.data, range(file.size_bytes)):
+    for data in spoiled(file.data, range(file.size_bytes)):
+        file.data = data
         with suppress(Damaged):
             assert list(inbox.unread(volume, 0, "run")) == [(1, b"some rows.")]
 
@@ -69,7 +71,8 @@ def test_a_spoiled_pack_fails_verification_and_never_gives_other_bytes(pieces, c
     file = volume.open(pack.name)
     anywhere = [chance.randrange(pack.size_bytes) for _ in range(5)]
     in_blocks = [pack.start + block.offset + chance.randrange(block.size_bytes) for block in blocks]
-    for file.data in spoiled(file.data, anywhere + in_blocks):
+    for data in spoiled(file.data, anywhere + in_blocks):
+        file.data = data
         shelf = shelf_of(volume, blocks, pack)
         with pytest.raises(Damaged, match=pack.sha256):
             shelf.verify(blocks[0].pack)
