@@ -12,7 +12,7 @@ METRIC_UNITS = {
     "busy_percent": "% of two cores",
     "bytes_per_flow": " bytes a flow",
     "core_percent": "% of a core",
-    "late_moves": " moves after the first half second of moving",
+    "late_moves": " moves later than 0.5 s after the first,",
     "pause_commits": " commits' time",
     "pause_ms": " ms pause",
     "span_s": " s",

@@ -1,5 +1,6 @@
 """From samples to figures. A round gives one value, as the repetitions of a job are not apart."""
 
+import functools
 import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -68,8 +69,9 @@ def cpu_per_event_s(sample: Sample, repetition: Repetition) -> float:
     return repetition.cpu_s / sample.stage.events
 
 
-def estimate(values: list[float]) -> Estimate:
-    return Estimate(statistics.median(values), median_interval(values), len(values))
+@functools.cache
+def estimate(*values: float) -> Estimate:
+    return Estimate(statistics.median(values), median_interval(list(values)), len(values))
 
 
 def repetitions_of(sample: Sample, phase: Phase) -> list[Repetition]:
@@ -97,7 +99,7 @@ class Figures:
             statistics.median(metric(sample, each) for each in repetitions_of(sample, side.phase))
             for sample in self.samples(side, size)
         ]
-        return estimate(values) if values else None
+        return estimate(*values) if values else None
 
     def latencies_s(self, side: Side, size: str) -> list[float]:
         """P50, P95 and P99 of the timed events of all rounds."""

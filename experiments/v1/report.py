@@ -127,7 +127,7 @@ def _contenders(results: Results) -> str:
             return [f"not run: {results.not_run.get(name, 'it failed')}", ""]
         jobs = {sample.round: sample for sample in own}.values()
         times = [s.start_up_s for s in jobs], [s.job_s for s in jobs]
-        return [_spread(estimate(values), 1) for values in times]
+        return [_spread(estimate(*values), 1) for values in times]
 
     header = ["Contender", "Model", "Start-up, s", "Launch to exit of the job with A, s"]
     return markdown(header, ([name, each.title, *row(name)] for name, each in CONTENDERS.items()))

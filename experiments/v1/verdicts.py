@@ -43,8 +43,8 @@ def _safety(results: Results) -> tuple[bool | None, str]:
     wrong = sum(sample.counts.wrong > 0 for sample in own)
     failed = sum(CONTENDERS[name].is_product for name, *_ in results.failures)
     note = (
-        f"B3 to B5 met {kills} kills and made {moves} moves. {wrong} of their {len(own)} answers "
-        f"were wrong, and {failed} of their jobs failed."
+        f"In B3 to B5, kills: {kills}; moves: {moves}; wrong answers: {wrong} of {len(own)}; "
+        f"failed jobs: {failed}."
     )
     return False if wrong else True if kills and moves and not failed else None, note
 
