@@ -20,7 +20,6 @@ from smpdc_mpi.runtime import rank as ranks
 from smpdc_mpi.runtime.conductor import Conductor, Phase
 from smpdc_mpi.runtime.dispatch import Dispatcher
 from smpdc_mpi.runtime.effects import Effects
-from smpdc_mpi.runtime.engine import Engine
 from smpdc_mpi.runtime.gate import Gate
 from smpdc_mpi.runtime.handlers import Handler
 from smpdc_mpi.runtime.incarnation import Incarnation
@@ -30,6 +29,7 @@ from smpdc_mpi.runtime.rank import Rank
 from smpdc_mpi.runtime.refencing import Starter
 from smpdc_mpi.runtime.sealing import Sealer
 from smpdc_mpi.runtime.tasks import TaskRunner
+from smpdc_mpi.runtime.turns import Turns
 from smpdc_mpi.runtime.worker import Worker
 from smpdc_mpi.sim import faults, simulation
 from smpdc_mpi.sim.checkers import Violation
@@ -498,7 +498,7 @@ def test_batches_behind_the_window_count_as_unacknowledged(rule):
 
 
 def test_credit_stops_sources_only(rule):
-    rule.wrap(Engine, "run_a_slice")(
-        lambda run, self, now_s: self.exchange.has_credit and run(self, now_s)
+    rule.wrap(Turns, "run_a_slice")(
+        lambda run, self, now_s: self._engine.exchange.has_credit and run(self, now_s)
     )
     rule.is_missed(PROGRESS, pressed_rows=8)
