@@ -132,7 +132,7 @@ def _collect_seldom() -> None:
 @click.command(help=__doc__)
 @click.option("--seeds", type=click.IntRange(min=1), default=10_000, show_default=True)
 @click.option("--jobs", type=click.IntRange(min=1), default=2, show_default=True)
-@click.option("--large-seeds", type=click.IntRange(min=0), default=10, show_default=True)
+@click.option("--large-seeds", type=click.IntRange(min=0), default=4, show_default=True)
 @click.option("--large-ranks", type=click.IntRange(min=2), default=256, show_default=True)
 @click.option("--out", type=Path, default=ROOT / "artifacts" / "simulator.md")
 def main(seeds: int, jobs: int, large_seeds: int, large_ranks: int, out: Path) -> None:
