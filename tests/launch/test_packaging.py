@@ -1,5 +1,7 @@
 """What is quick to check about installing. experiments/installs.py really installs."""
 
+import subprocess
+import sys
 import tomllib
 
 import pytest
@@ -42,3 +44,9 @@ def test_the_demo_runs_without_pyhwloc(shell):
     hidden = {"PYTHONPATH": str(shell.folder / "hidden")}
     assert "Verified" in shell.smpdc("run", "smpdc_mpi.demo", "--", "library", np=2, env=hidden).out
     assert (shell.folder / "tried").exists()
+
+
+def test_pyhwloc_is_loaded_before_an_mpi_that_may_bring_another_hwloc():
+    code = "import sys, smpdc_mpi.host.library as l; l.load_mpi(); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert modules.index("pyhwloc") < modules.index("mpi4py.MPI")
