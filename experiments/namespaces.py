@@ -103,7 +103,8 @@ class Cluster:
             _output("ip", "netns", "add", self._prefix + host)
             stack.callback(self._remove, host)
             self._ip(host, "link set lo up")
-        self._ip("login", "link add eth0 type bridge")
+        # Left alone, a bridge borrows a port's address, and changes it when that port is cut off.
+        self._ip("login", "link add eth0 address 02:00:00:00:00:01 type bridge")
         for host in HOSTS:
             self._ip("login", f"link add {host} type veth peer eth0 netns {self._prefix}{host}")
             self._ip("login", f"link set {host} master eth0 up")
