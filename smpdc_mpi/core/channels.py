@@ -43,6 +43,12 @@ class Channels[B: Sized]:
         self.rows_sent = 0
         self.rows_taken = 0
 
+    def next_if_clear(self, peer: int) -> tuple[int, int] | None:
+        """What `add` would answer now, for a sender that sends first and keeps its books after."""
+        channel = self._peers[peer]
+        full = len(channel.flying) >= self._window or channel.flying_bytes >= WINDOW_BYTES
+        return None if full or channel.queued else (channel.cut + 1, channel.taken)
+
     def add(self, peer: int, batch: B) -> tuple[int, int] | None:
         """The batch's number and acknowledgement, if it may leave now. Otherwise it waits."""
         channel = self._peers[peer]

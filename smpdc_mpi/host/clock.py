@@ -42,9 +42,10 @@ class Sleeper:
         with suppress(BlockingIOError):
             os.write(self.rope, b".")
 
-    def nap(self, idle_s: float, transferring: bool) -> None:
+    def nap(self, idle_s: float, transferring: bool, most_s: float) -> None:
         """A large message moves only while both ends poll, so naps then grow far more slowly."""
-        nap_s = min(max(idle_s / (1000 if transferring else 8), _SHORTEST_NAP_S), _LONGEST_NAP_S)
+        nap_s = min(idle_s / (1000 if transferring else 8), most_s, _LONGEST_NAP_S)
+        nap_s = max(nap_s, _SHORTEST_NAP_S)
         if select.select(self._bells, (), (), nap_s)[0]:
             os.read(self._bell, 1 << 16)
 

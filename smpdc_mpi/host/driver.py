@@ -77,27 +77,31 @@ class Driver:
     deadline: Deadline | None
     show: Callable[[Progress], None]
 
-    def drive(self) -> Ended:
-        rank, step, now, sleeper = self.rank, self.rank.step, time.monotonic, self.sleeper
+    def __post_init__(self) -> None:
         self._collector = Collector()
-        self._rebind_at_s = self._slowest_commit_s = housekeeping_at_s = 0.0
+        self._rebind_at_s = self._slowest_commit_s = 0.0
         self._stopping = False
-        worked_s = now()
+
+    def drive(self) -> Ended:
+        rank, step, now = self.rank, self.rank.step, time.monotonic
+        spin, spin_s = self.network.spin, self.sleeper.spin_s
+        worked_s = housekeeping_at_s = now()
         while True:
-            if step():
-                now_s = worked_s = now()
-            else:
-                now_s = now()
-                # The task process shares this rank's core, and must not be spun against.
-                if now_s - worked_s >= sleeper.spin_s or self.tasks.is_busy:
-                    if rank.ended:
-                        return rank.ended
-                    # The first poll after a nap can miss a message, so there are always two.
-                    if step():
-                        worked_s = now()
-                    elif not rank.eager:
-                        idle_s = max(now_s - worked_s, _BESIDE_A_TASK_S * self.tasks.is_busy)
-                        sleeper.nap(idle_s, self.network.transferring)
+            worked = step()
+            now_s = now()
+            if worked:
+                worked_s = now_s
+            # The task process shares this rank's core, and must not be spun against.
+            elif now_s - worked_s < spin_s and not self.tasks.is_busy:
+                if not rank.eager:
+                    spin()
+            elif rank.ended:
+                return rank.ended
+            elif step():  # The first poll after a nap can miss a message, so there are two.
+                worked_s = now()
+            elif not rank.eager:
+                idle_s = max(now_s - worked_s, _BESIDE_A_TASK_S * self.tasks.is_busy)
+                self.sleeper.nap(idle_s, self.network.transferring, rank.next_timer_in_s)
             if now_s >= housekeeping_at_s:
                 if rank.ended:
                     return rank.ended

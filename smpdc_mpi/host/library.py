@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 
 from smpdc_mpi.flows.errors import Refused
-from smpdc_mpi.host.topology import _load_hwloc
+from smpdc_mpi.host.topology import load_hwloc
 
 _MPICH_SEGMENT = re.compile(rb" (/dev/shm/mpich_shm_\w+)$", re.MULTILINE)
 
@@ -16,7 +16,7 @@ def load_mpi() -> ModuleType:
     """`mpi4py.MPI`. Whoever needs MPI running starts it, and ends it."""
     # A system's Open MPI exports its own, older hwloc to the whole process. Loaded after that,
     # pyhwloc's copy would call into it and crash.
-    _load_hwloc()
+    load_hwloc()
     import mpi4py
 
     mpi4py.rc.initialize = False

@@ -41,6 +41,7 @@ _POOL_BUFFERS = 256
 _PAIR, _NOTICE, _RECEIPT = range(SMALL_BYTES + 1, SMALL_BYTES + 4)
 _SIZES = struct.Struct("<qq")
 _NO_PAYLOAD = -1
+_POLLS = (None,) * 256
 
 
 class MpiNetwork:
@@ -115,6 +116,11 @@ class MpiNetwork:
             if message := self._release():
                 return message
         return None
+
+    def spin(self) -> None:
+        """Poll for a few microseconds, or until a message is here, without running any Python."""
+        if not self.transferring:
+            any(map(self._posted.Get_status, _POLLS))
 
     @property
     def transferring(self) -> bool:
@@ -281,10 +287,14 @@ class _Probing:
 
     def __init__(self, comm: "Comm", landing: mmap.mmap) -> None:
         self._probe = comm.Improbe
+        self._peek = comm.Iprobe
         self._landing = landing
 
     def Start(self) -> None:
         pass
+
+    def Get_status(self, status: None) -> bool:
+        return self._peek()
 
     def Test(self, status: "Status") -> bool:
         # A probe looks first and then fetches from the network, so it takes two to see the news.

@@ -23,7 +23,7 @@ def allowed_cpus() -> Cpus | None:
 def read_machine() -> Machine:
     """This host, or the one that hwloc's HWLOC_XMLFILE or HWLOC_SYNTHETIC describes."""
     allowed = allowed_cpus()
-    if _load_hwloc():
+    if load_hwloc():
         from pyhwloc.topology import Topology, TopologyFlags
 
         # With the CPUs of other cgroups included, all ranks of a host number its cores alike.
@@ -39,7 +39,7 @@ def read_machine() -> Machine:
 
 def read_described(description: str | Path) -> Machine:
     """The machine of an hwloc XML file, or of a synthetic description like "core:4 pu:2"."""
-    if not _load_hwloc():
+    if not load_hwloc():
         raise Refused("A described topology is read by pyhwloc, which is missing: install it.")
     from pyhwloc.topology import Topology, TopologyFlags
 
@@ -51,7 +51,7 @@ def read_described(description: str | Path) -> Machine:
         return _describe(topology)
 
 
-def _load_hwloc() -> bool:
+def load_hwloc() -> bool:
     """Import pyhwloc so that its copy of hwloc stays apart from the one inside MPI.
 
     Left alone, it exports its symbols to the whole process and its plugin folder to every child,

@@ -83,8 +83,9 @@ class Dispatcher:
 
     def run_now(self, some: Rows) -> None:
         """Rows that have not been through the queue, which must be empty."""
-        if left := some[self._handle(some) * CELLS :]:
-            self._queue.put_back(left)
+        done_cells = self._handle(some) * CELLS
+        if done_cells < len(some):
+            self._queue.put_back(some[done_cells:])
         if self._copies:
             self._queue_copies()
 

@@ -103,6 +103,7 @@ class Engine:
         )
         self.reseat()
 
+        outbox.send_rows = self.exchange.send_rows
         outbox.sinks += [partial(self.exchange.send, peer) for peer in range(link.size)]
         outbox.sinks[link.rank] = self._keep_here
         outbox.sinks += [self._add_results, self.tasks.queue.append, self.effects.add]

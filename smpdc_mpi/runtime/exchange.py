@@ -1,8 +1,9 @@
 """Batches to and from the other ranks, and the credit that paces everybody's sources."""
 
-from smpdc_mpi.core import messages
 from smpdc_mpi.core.channels import Channels
-from smpdc_mpi.core.messages import Ack, Batch, Credit
+from smpdc_mpi.core.messages import Ack, Batch, Credit, encode
+from smpdc_mpi.flows.rows import CELLS, Rows
+from smpdc_mpi.flows.values import pack_rows
 from smpdc_mpi.runtime.depot import Depot, Parcel
 from smpdc_mpi.runtime.link import Link
 
@@ -20,22 +21,30 @@ class Exchange:
 
     def send(self, peer: int, parcel: Parcel) -> None:
         if leaving := self.channels.add(peer, parcel):
-            self._transmit(peer, *leaving, parcel)
+            self._transmit(peer, *leaving, parcel.count, self._depot.data(parcel))
 
-    def _transmit(self, peer: int, number: int, acknowledged: int, parcel: Parcel) -> None:
-        link, data = self._link, parcel.data or self._depot.data(parcel)
+    def send_rows(self, peer: int, rows: Rows) -> None:
+        """The same, with the least delay: the peer may be waiting for just this."""
+        data, count = pack_rows(rows), len(rows) // CELLS
+        if leaving := self.channels.next_if_clear(peer):
+            self._transmit(peer, leaving[0], leaving[1], count, data)
+        self.channels.add(peer, self._depot.of_data(data, count))
+
+    def _transmit(
+        self, peer: int, number: int, acknowledged: int, count: int, data: bytes | memoryview
+    ) -> None:
         assert type(data) is bytes
-        inline = len(data) <= _INLINE_BYTES
-        batch = Batch(number, acknowledged, parcel.count, data if inline else b"")
+        link, inline = self._link, len(data) <= _INLINE_BYTES
+        batch = Batch(number, acknowledged, count, data if inline else b"")
         batch.incarnation, batch.epoch = link.incarnation, link.epochs.current
-        self._send(peer, messages.encode(batch), None if inline else data)
+        self._send(peer, encode(batch), None if inline else data)
 
     def on_ack(self, peer: int, ack: Ack | Batch) -> None:
         for parcel in self.channels.acknowledge(peer, ack.acknowledged):
             self._depot.release(parcel)
         if peer in self.channels.congested:
-            for departure in self.channels.departures(peer):
-                self._transmit(peer, *departure)
+            for number, taken, parcel in self.channels.departures(peer):
+                self._transmit(peer, number, taken, parcel.count, self._depot.data(parcel))
 
     def acknowledge(self) -> None:
         for peer, number in self.channels.acknowledgements():

@@ -23,6 +23,22 @@ def arguments_of(form: int, argument: Any) -> Call:
     return thaw(argument if form == rows.FROZEN else argument[1])
 
 
+def _spreader(function: Callable[..., object]) -> Callable[[Any, Any], object]:
+    """A call with `*` leaves the interpreter's fast path, so the usual counts are spelled out."""
+
+    def spread(flow: Any, arguments: Any) -> object:
+        match len(arguments):
+            case 0:
+                return function(flow)
+            case 2:
+                return function(flow, arguments[0], arguments[1])
+            case 3:
+                return function(flow, arguments[0], arguments[1], arguments[2])
+        return function(flow, *arguments)
+
+    return spread
+
+
 class Handler:
     """One handler, with its arguments in one form."""
 
@@ -48,7 +64,7 @@ class Handler:
         if form == rows.ONE:
             return function
         if form == rows.MANY:
-            return lambda flow, arguments: function(flow, *arguments)
+            return _spreader(function)
         return call_thawed
 
     def is_stale(self, slot: Slot, address: Address, argument: Any) -> bool:

@@ -43,6 +43,8 @@ class Outbox(Scene):
         self.local = self.buffers[rank]
         self.sinks: list[Sink] = []
         """Where each buffer's parcels go: every rank's, then results, tasks and effects."""
+        self.send_rows: Callable[[int, Rows], None]
+        """A shorter way to another rank."""
         self._index_of = {id(buffer): index for index, buffer in enumerate(self.buffers)}
         self._heavy_bytes = [0] * len(self.buffers)
         self._doors = {rows.IDLE: self.buffers[0]} | {
@@ -139,9 +141,15 @@ class Outbox(Scene):
         return depot.packed(some)
 
     def flush(self) -> None:
-        for buffer in filter(None, self.buffers):
-            index = self._index_of[id(buffer)]
-            self.sinks[index](self._cut(index, len(buffer)))
+        for buffer in self.buffers:
+            if buffer:
+                index = self._index_of[id(buffer)]
+                if index == self._rank or index >= self._leases.ranks:
+                    self.sinks[index](self._cut(index, len(buffer)))
+                else:
+                    self.send_rows(index, buffer)
+                    buffer.clear()
+                    self._heavy_bytes[index] = 0
 
     def take_local(self) -> Rows:
         some = self.local.copy()

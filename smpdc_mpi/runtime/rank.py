@@ -1,5 +1,6 @@
 """One rank of a job, from its start to its end. Whoever drives it calls `step` until `ended`."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -75,6 +76,13 @@ class Rank:
     def eager(self) -> bool:
         """Whether the next step has something to do, even if nothing arrives."""
         return bool(self._post.due)
+
+    @property
+    def next_timer_in_s(self) -> float:
+        incarnation = self.incarnation
+        if incarnation and incarnation.gate.open and (timers := incarnation.engine.timers.heap):
+            return timers[0][0] - self.setting.ports.clock.wall_s()
+        return math.inf
 
     @property
     def has_refenced(self) -> bool:

@@ -1,0 +1,57 @@
+"""The README's timeline, from real jobs: `python -m experiments.picture` writes docs/timeline.png.
+
+It is also the program. Its busy flows all start on rank 0, and tasks follow in a second phase.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import smpdc_mpi as smp
+from smpdc_mpi.host.mpiexec import find_mpiexec
+
+ROOT = Path(__file__).parents[1]
+WALKERS, STEPS, TASKS = 8, 350, 14
+
+
+def compute(seconds: float) -> None:
+    until_s = time.thread_time() + seconds
+    while time.thread_time() < until_s:
+        pass
+
+
+class Walker(smp.Flow[int]):
+    steps: int = 0
+
+    def step(self) -> None:
+        compute(0.003)
+        self.steps += 1
+        if self.steps < STEPS:
+            Walker.at(self.key).step()
+
+
+def start() -> None:
+    for number in range(WALKERS):
+        Walker.at(2 * number).step()
+    smp.when_idle(submit_tasks)
+
+
+def submit_tasks() -> None:
+    for _ in range(TASKS):
+        smp.submit(compute, 0.15)
+
+
+def main() -> None:
+    smpdc = [sys.executable, "-m", "smpdc_mpi"]
+    with tempfile.TemporaryDirectory() as folder:
+        run = f"{folder}/skewed.run"
+        job = find_mpiexec().command(2, [*smpdc, "run", __file__, "--dir", run])
+        for limit in (["timeout", "--foreground", "-s", "KILL", "3.2"], []):
+            subprocess.run([*limit, *job], check=not limit)
+        subprocess.run([*smpdc, "trace", run, ROOT / "docs/timeline.png"], check=True)
+
+
+if __name__ == "__main__":
+    main()
