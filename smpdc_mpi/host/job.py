@@ -6,11 +6,12 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from smpdc_mpi.flows.context import here
-from smpdc_mpi.flows.errors import Exit, Halt, Refused
+from smpdc_mpi.flows.errors import Exit, Halt
 from smpdc_mpi.flows.values import Reading
 from smpdc_mpi.host import launcher
 from smpdc_mpi.host.binding import Binding
@@ -20,17 +21,14 @@ from smpdc_mpi.host.driver import Deadline, Driver, Signals
 from smpdc_mpi.host.life import Life
 from smpdc_mpi.host.network import MpiNetwork
 from smpdc_mpi.host.probe import probe
+from smpdc_mpi.host.startup import agree, load_everywhere
 from smpdc_mpi.host.tasks import RealTasks
 from smpdc_mpi.host.witnessed import Witness
-from smpdc_mpi.runtime.arguments import parse
 from smpdc_mpi.runtime.conductor import Progress
 from smpdc_mpi.runtime.ending import Ended
-from smpdc_mpi.runtime.failures import USER_ERRORS, account, let_pass, printable
-from smpdc_mpi.runtime.fingerprint import fingerprint
-from smpdc_mpi.runtime.loading import load
+from smpdc_mpi.runtime.failures import USER_ERRORS, account, let_pass
 from smpdc_mpi.runtime.options import Options
 from smpdc_mpi.runtime.ports import Ports
-from smpdc_mpi.runtime.program import Program, prepared
 from smpdc_mpi.runtime.rank import Rank
 from smpdc_mpi.runtime.setting import Setting
 from smpdc_mpi.store import signs
@@ -94,10 +92,8 @@ class _Job:
             traceback.print_exc()
             self._network.abort(Exit.FAILED)
         if self._network.rank == 0 or not ended.orderly:
-            word = (
-                "silent" if ended.silent else "stopped" if ended.code == Exit.STOPPED else "ended"
-            )
-            launcher.report_outcome(word)  # type: ignore[arg-type]
+            stopped = ended.code == Exit.STOPPED
+            launcher.report_outcome("silent" if ended.silent else "stopped" if stopped else "ended")
         if not (ended.orderly and self._network.close(_SHUTDOWN_S + _CLEANING_S)):
             self._network.abort(ended.code)
         if self._witness:
@@ -106,81 +102,36 @@ class _Job:
             return self._finish()
         return ended.code
 
-    def _agree(self, attempt: Callable[[], Any]) -> list[Any]:
-        try:
-            mine = [None, attempt()]
-        except Halt as halt:
-            mine = [[halt.code, printable(str(halt))], None]
-        answers = self._network.exchange(mine)
-        for halted, _ in answers:
-            if halted:
-                agreed = Halt(halted[1])
-                agreed.code = Exit(halted[0])
-                raise agreed
-        return [result for _, result in answers]
-
-    def _load(self) -> list[Any]:
-        order = self._order
-        loaded = load(order.program)
-        self._program: Program = prepared(
-            loaded, parse(loaded.module.start, order.arguments, order.program)
-        )
-        import h5py  # noqa: F401 - on the writer thread, this import would queue for the GIL for long.
-
-        first = self._network.rank == 0
-        ends_s = launcher.scheduler_end_time() if first and order.deadline_s is None else None
-        return [RealClock().nonce(), ends_s, fingerprint(loaded)]
-
     def _work(self) -> Ended:
         order, network, number = self._order, self._network, self._network.rank
-        binding = Binding(network.exchange, number, order.options.placement != "unpinned")
+        options = order.options
+        binding = Binding(network.exchange, number, pin=options.placement != "unpinned")
         launcher.limit_threads(binding.cpus)
-        hosts = [seat.host for seat in binding.seats]
-        (job, ends_s, code), *others = self._agree(self._load)
-        for host, (*_, other) in zip(hosts[1:], others, strict=True):
-            if other != code:
-                raise Refused(
-                    f"{order.program} is not the same on {host} as on {hosts[0]}. "
-                    "Put it on a filesystem that all hosts share, and run again."
-                )
-        sleeper = Sleeper(order.options.wait, binding.seat.shared)
-        disk = self._disk = ThreadedDisk(
-            order.directory or f"{self._program.loaded.name}.run", sleeper.wake
-        )
-        probe(disk, job, number, hosts, self._agree)
-
-        vouches_s = order.options.lease_ttl_s / 8
-        witness = self._witness = Witness(disk.root / signs.witness_name(job, number), vouches_s)
-        witness.adopt_shared_memory()
-        tasks = self._signals.tasks = RealTasks(
-            self._program.loaded, disk.root, witness, sleeper.rope
-        )
-        ports = Ports(
-            network, disk, RealClock(), tasks, lambda line: self._display.log(number, line)
-        )
-        rank = Rank(Setting(ports, self._program, order.options, binding.seats), job, hosts)
-        life = Life(disk, job, number, rank)
         self._notice = binding.notice
-        ended = Driver(
-            rank,
-            network,
-            tasks,
-            sleeper,
-            witness,
-            binding,
-            life,
-            self._signals,
-            self._deadline(ends_s) if number == 0 else None,
-            self._show,
-        ).drive()
+        hosts = [seat.host for seat in binding.seats]
+        self._program, job = load_everywhere(network, order.program, order.arguments, hosts)
+        loaded = self._program.loaded
+        sleeper = Sleeper(options.wait, binding.seat.shared)
+        disk = self._disk = ThreadedDisk(order.directory or f"{loaded.name}.run", sleeper.wake)
+        probe(disk, job, number, hosts, partial(agree, network))
+
+        testimony = disk.root / signs.witness_name(job, number)
+        witness = self._witness = Witness(testimony, options.lease_ttl_s / 8)
+        witness.adopt_shared_memory()
+        tasks = self._signals.tasks = RealTasks(loaded, disk.root, witness, sleeper.rope)
+        ports = Ports(network, disk, RealClock(), tasks, partial(self._display.log, number))
+        rank = Rank(Setting(ports, self._program, options, binding.seats), job, hosts)
+        life = Life(disk, job, number, rank)
+        deadline = self._deadline() if number == 0 else None
+        surroundings = network, tasks, sleeper, witness, binding, life, self._signals
+        ended = Driver(rank, *surroundings, deadline, self._show).drive()
 
         tasks.kill()
         committed = ended.code in (Exit.FINISHED, Exit.FAILED, Exit.STOPPED) and ended.orderly
         disk.wait(_CLEANING_S if committed else 1.0)
         speaks = number == 0 or not ended.orderly
-        life.end(
-            rank.sign() if speaks and rank.has_refenced and ended.code != Exit.FENCED else None
-        )
+        is_newest = rank.has_refenced and ended.code != Exit.FENCED
+        life.end(rank.sign() if speaks and is_newest else None)
         if speaks:
             self._display.conclude(ended, self._open)
         return ended
@@ -191,11 +142,11 @@ class _Job:
             self._notice = None
         self._display.progress(progress)
 
-    def _deadline(self, scheduler_ends_s: float | None) -> Deadline | None:
+    def _deadline(self) -> Deadline | None:
         if self._order.deadline_s is not None:
             return Deadline(self._began_s, self._began_s + self._order.deadline_s)
-        if scheduler_ends_s is not None:
-            return Deadline(self._began_s, time.monotonic() + scheduler_ends_s - time.time())
+        if (ends_s := launcher.scheduler_end_time()) is not None:
+            return Deadline(self._began_s, time.monotonic() + ends_s - time.time())
         return None
 
     def _open(self) -> Run:

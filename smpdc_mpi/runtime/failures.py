@@ -11,11 +11,14 @@ from smpdc_mpi.core.counts import Trouble
 from smpdc_mpi.flows import flow
 from smpdc_mpi.flows.errors import Damaged, Halt, StorageFailed
 
-USER_ERRORS = (Exception, SystemExit)
+USER_ERRORS = BaseException
+"""Whatever user code raises, `SystemExit` too, is its own failure, unless `let_pass` objects."""
 
 _LAYERS = ("flows/", "core/", "store/", "runtime/", "host/")
 _OWN_CODE = (f"{Path(flow.__file__).parents[1]}/{name}" for name in _LAYERS)
 _HIDDEN = (*_OWN_CODE, "<smpdc ")
+# A rollback, and the simulator's ways of ending a rank or a run.
+_IN_CONTROL = ("smpdc_mpi.", "greenlet")
 _LONGEST_DETAIL = 6000
 _UNFIT_CALL = re.compile(r"(\w+)\.(\w+)\(\) (?:missing|takes|got)")
 _STRAY_ATTRIBUTE = re.compile(r"'(\w+)' object (?:has no )?attribute '(\w+)'")
@@ -25,7 +28,9 @@ _short = reprlib.Repr(maxstring=60, maxother=60)
 
 def let_pass(error: BaseException) -> None:
     """Raise what only passed through user code: a send can find the disk full."""
-    if isinstance(error, StorageFailed | Damaged):
+    if isinstance(error, StorageFailed | Damaged | KeyboardInterrupt):
+        raise error
+    if not isinstance(error, Exception) and type(error).__module__.startswith(_IN_CONTROL):
         raise error
 
 

@@ -1,6 +1,7 @@
 """Measuring a rank's load, by sampling: the flow that ran last is charged for the time since."""
 
-from collections import Counter
+from collections import defaultdict
+from heapq import nlargest
 
 from smpdc_mpi.core.messages import Load
 from smpdc_mpi.flows.context import here
@@ -28,7 +29,7 @@ class Meter:
         self._began_s = self._reported_s = self._traced_s = self._looked_s = now_s
         self._busy_s = self._crowded_s = self._tasks_s = 0.0
         self._traced_busy_s = self._traced_tasks_s = 0.0
-        self._slots = Counter[tuple[int, int]]()
+        self._slots = defaultdict[tuple[int, int], float](float)
 
     def sample(self, waiting: int) -> None:
         spent_s = self.unsampled_s
@@ -39,7 +40,7 @@ class Meter:
         self._crowded_s += spent_s * (waiting > 1)
         if table := self._tables.get(type(flow)):
             address = address_of(flow.key)
-            self._slots[table.cls, table.slot_of(address)] += spent_s  # type: ignore[assignment]
+            self._slots[table.cls, table.slot_of(address)] += spent_s
             if spent_s > _STARVING_S and waiting > 1:
                 by = printable(table.spec.label(address))
                 self._trace.pulse("starvation", by=by, took_s=spent_s, waiting=waiting)
@@ -49,7 +50,7 @@ class Meter:
         self._looked_s = now_s
 
     def report(self, now_s: float, flows: int) -> Load:
-        slots = dict(self._slots.most_common(_REPORTED_SLOTS))
+        slots = dict(nlargest(_REPORTED_SLOTS, self._slots.items(), key=lambda item: item[1]))
         if flows <= _FEW_FLOWS:
             for cls, archive in self._archives.items():
                 for number in (n for n, slot in archive.table.slots.items() if slot.flows):

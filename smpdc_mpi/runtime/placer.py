@@ -1,11 +1,20 @@
 """The first rank's view of the load, and the check of what a policy proposes from it."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 
 from smpdc_mpi.core.leases import members
 from smpdc_mpi.core.messages import Load
-from smpdc_mpi.core.placement import POLICIES, Policy, RankLoad, SlotLoad, Survey, is_uneven, suits
+from smpdc_mpi.core.placement import (
+    POLICIES,
+    Policy,
+    Proposal,
+    RankLoad,
+    SlotLoad,
+    Survey,
+    is_uneven,
+    suits,
+)
 from smpdc_mpi.core.records import Move
 from smpdc_mpi.flows.errors import Refused
 from smpdc_mpi.runtime.engine import Engine
@@ -32,15 +41,16 @@ class _Window:
     """One rank's reports, added up."""
 
     def __init__(self) -> None:
-        self.seconds = Counter[object]()
+        self.seconds = defaultdict[object, float](float)
         self.extents: dict[tuple[int, int], tuple[int, int]] = {}
 
     def add(self, load: Load) -> None:
         if self.seconds["all"] > _MEMORY_S:
-            self.seconds = Counter({key: s / 2 for key, s in self.seconds.items() if s > 0.001})
-        spent: dict[object, float] = {(cls, n): busy_s for cls, n, busy_s, _, _ in load.slots}
-        spent |= {"all": load.window_s, "busy": load.busy_s, "crowded": load.crowded_s}
-        self.seconds.update(spent)
+            for key in self.seconds:
+                self.seconds[key] /= 2
+        whole = {"all": load.window_s, "busy": load.busy_s, "crowded": load.crowded_s}
+        for key, spent_s in (*whole.items(), *((each[:2], each[2]) for each in load.slots)):
+            self.seconds[key] += spent_s
         self.extents |= {(cls, n): (flows, size) for cls, n, _, flows, size in load.slots}
 
     def share(self, key: object) -> float:
@@ -58,7 +68,7 @@ class Placer:
         self._windows: dict[int, _Window] = {}
         self._fresh: set[int] = set()
         self._stale: set[int] = set()
-        self._uneven_s = 0.0
+        self._uneven_s = self._surveyed_s = 0.0
         self._threshold = 0.0, 0.0
 
     def allowed(self, cls: int) -> tuple[int, ...]:
@@ -103,7 +113,7 @@ class Placer:
         if not survey.uneven_s:
             self._windows = {}
         try:
-            return self._checked(self._policy(survey).items(), survey)
+            return self._checked(self._policy(survey), survey)
         except USER_ERRORS as error:
             self._policy = None
             self._setting.ports.log(f"The placement policy failed, and is off:\n{account(error)}")
@@ -122,7 +132,7 @@ class Placer:
             self._uneven_s += now_s - self._surveyed_s
         else:
             self._uneven_s = min(window.seconds["all"] for _, window in windows)
-        self._surveyed_s: float = now_s
+        self._surveyed_s = now_s
         allowed = {cls: self.allowed(cls) for cls in self._specs}
         slots = [
             SlotLoad(
@@ -138,10 +148,10 @@ class Placer:
         ]
         return Survey(ranks, slots, self._uneven_s, move_cost_s, self._threshold_s(now_s))
 
-    def _checked(self, proposal: object, survey: Survey) -> list[Move]:
+    def _checked(self, proposal: Proposal, survey: Survey) -> list[Move]:
         number_of = {spec.name: cls for cls, spec in self._specs.items()}
         moves = []
-        for slot, rank in proposal:  # type: ignore[attr-defined]
+        for slot, rank in proposal.items():
             cls = number_of[slot.cls]
             if (
                 slot in survey.slots

@@ -88,7 +88,7 @@ def _fields(table: Table, row: Any) -> dict[str, Any]:
 
 def _differing(one: dict[str, Any] | None, other: dict[str, Any] | None) -> list[str]:
     def canonical(fields: dict[str, Any] | None, name: str) -> str | None:
-        return fields and json.dumps(values.to_json(fields[name]), sort_keys=True)  # type: ignore[return-value]
+        return json.dumps(values.to_json(fields[name]), sort_keys=True) if fields else None
 
     return [name for name in one or other or () if canonical(one, name) != canonical(other, name)]
 

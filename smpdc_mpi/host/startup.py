@@ -1,0 +1,56 @@
+"""Before any rank steps: all load the program and agree on it, or all fail with one message."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from smpdc_mpi.flows.errors import Exit, Halt, Refused
+from smpdc_mpi.host.clock import RealClock
+from smpdc_mpi.host.network import MpiNetwork
+from smpdc_mpi.runtime.arguments import parse
+from smpdc_mpi.runtime.failures import printable
+from smpdc_mpi.runtime.fingerprint import fingerprint
+from smpdc_mpi.runtime.loading import load
+from smpdc_mpi.runtime.program import Program, prepared
+
+
+class Agreed(NamedTuple):
+    program: Program
+    job: str
+
+
+def agree(network: MpiNetwork, attempt: Callable[[], Any]) -> list[Any]:
+    """Every rank's result. If any rank halts, all raise the first one's `Halt`."""
+    try:
+        mine = [None, attempt()]
+    except Halt as halt:
+        mine = [[halt.code, printable(str(halt))], None]
+    answers = network.exchange(mine)
+    for halted, _ in answers:
+        if halted:
+            agreed = Halt(halted[1])
+            agreed.code = Exit(halted[0])
+            raise agreed
+    return [result for _, result in answers]
+
+
+def load_everywhere(
+    network: MpiNetwork, name: str, argv: Sequence[str], hosts: list[str]
+) -> Agreed:
+    programs: list[Program] = []
+
+    def attempt() -> list[Any]:
+        loaded = load(name)
+        programs.append(prepared(loaded, parse(loaded.module.start, argv, name)))
+        # Left to the writer thread, this import would queue for the GIL at every file it opens.
+        importlib.import_module("h5py")
+        return [RealClock().nonce(), fingerprint(loaded)]
+
+    (job, code), *others = agree(network, attempt)
+    for host, (_, other) in zip(hosts[1:], others, strict=True):
+        if other != code:
+            raise Refused(
+                f"{name} is not the same on {host} as on {hosts[0]}. "
+                "Put it on a filesystem that all hosts share, and run again."
+            )
+    return Agreed(programs[0], job)
