@@ -1,4 +1,4 @@
-"""Run by every rank of one job: mpirun -np 3 python -m pytest --with-mpi tests/mpi"""
+"""Run by every rank of one job: mpirun -np 3 python -m pytest --with-mpi -n0 tests/mpi"""
 
 import os
 import random
