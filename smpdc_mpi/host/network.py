@@ -41,7 +41,7 @@ _POOL_BUFFERS = 256
 _PAIR, _NOTICE, _RECEIPT = range(SMALL_BYTES + 1, SMALL_BYTES + 4)
 _SIZES = struct.Struct("<qq")
 _NO_PAYLOAD = -1
-_POLLS = (None,) * 256
+_POLLS = 256
 
 
 class MpiNetwork:
@@ -72,6 +72,8 @@ class MpiNetwork:
         # Slicing an mmap makes bytes in one step.
         self._landing = mmap.mmap(-1, SMALL_BYTES, flags=mmap.MAP_PRIVATE)
         self._status = mpi.Status()
+        self._polls = (self._status,) * _POLLS
+        self._landed = False
         self._posted: Prequest | _Probing = (
             self._small.Recv_init(self._landing)
             if on_one_host
@@ -105,7 +107,8 @@ class MpiNetwork:
         if self._arriving and (message := self._release()):
             return message
         status = self._status
-        while self._posted.Test(status):
+        while self._landed or self._posted.Test(status):
+            self._landed = False
             source, tag = status.source, status.tag
             if tag <= SMALL_BYTES and source not in self._arriving:
                 frame = self._landing[:tag]
@@ -119,8 +122,9 @@ class MpiNetwork:
 
     def spin(self) -> None:
         """Poll for a few microseconds, or until a message is here, without running any Python."""
-        if not self.transferring:
-            any(map(self._posted.Get_status, _POLLS))
+        # Not Get_status: after it, MPICH's Test of a persistent request gives no source or tag.
+        if not (self._landed or self.transferring):
+            self._landed = any(map(self._posted.Test, self._polls))
 
     @property
     def transferring(self) -> bool:
@@ -287,14 +291,10 @@ class _Probing:
 
     def __init__(self, comm: "Comm", landing: mmap.mmap) -> None:
         self._probe = comm.Improbe
-        self._peek = comm.Iprobe
         self._landing = landing
 
     def Start(self) -> None:
         pass
-
-    def Get_status(self, status: None) -> bool:
-        return self._peek()
 
     def Test(self, status: "Status") -> bool:
         # A probe looks first and then fetches from the network, so it takes two to see the news.
