@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from smpdc_mpi.core.counts import Work
 from smpdc_mpi.flows.errors import Exit
-from smpdc_mpi.host.terminal import watching_terminal
+from smpdc_mpi.host.terminal import print_over_the_bar, watching_terminal
 from smpdc_mpi.runtime.conductor import Progress
 from smpdc_mpi.runtime.ending import Ended
 from smpdc_mpi.store.run import Run
@@ -27,6 +27,8 @@ class Display:
         self._quiet = quiet
         self._hint = hint
         self._columns = watching_terminal()
+        if self._columns and not quiet:
+            print_over_the_bar()
         self._began_s = time.monotonic()
         self._before: Work | None = None
         self._next_s = 0.0
@@ -62,12 +64,14 @@ class Display:
 
             console = Console(stderr=True, force_terminal=True, width=self._columns)
             self._bar = Bar(
-                BarColumn(16),
+                BarColumn(None),
                 TextColumn("{task.description}", markup=False),
                 console=console,
                 auto_refresh=False,
                 transient=True,
-                redirect_stdout=sys.stdout.isatty(),
+                expand=True,  # What a task prints after a full line begins on the next.
+                # Open MPI makes a rank's standard output a terminal, wherever its own goes.
+                redirect_stdout=sys.stdout.isatty() and sys.stderr.isatty(),
             )
             self._bar.add_task("", total=None)
             self._bar.start()

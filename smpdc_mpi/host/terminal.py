@@ -1,12 +1,16 @@
 """Whether a person is watching. A launcher gives its ranks pipes, whatever it has itself."""
 
+import io
 import os
 import re
+import sys
+from collections.abc import Buffer
 from contextlib import suppress
 from pathlib import Path
 
 _LAUNCHER = re.compile(r"mpirun|mpiexec|prterun|orterun")
 _ANCESTORS = 3
+_CLEAR_LINE = b"\r\x1b[2K"
 
 
 def watching_terminal() -> int | None:
@@ -15,12 +19,38 @@ def watching_terminal() -> int | None:
         return None
     with suppress(OSError):
         return os.get_terminal_size(2).columns or None
+    return _launchers_width(2)
+
+
+def print_over_the_bar() -> None:
+    """Has this rank's lines replace the bar that rank 0 has left on the launcher's terminal."""
+    for name, descriptor in (("stdout", 1), ("stderr", 2)):
+        if _launchers_width(descriptor):
+            old = getattr(sys, name)
+            old.flush()
+            buffer = io.BufferedWriter(_Clearing(descriptor, "w", closefd=False))
+            new = io.TextIOWrapper(buffer, old.encoding, old.errors, line_buffering=True)
+            setattr(sys, name, new)
+
+
+class _Clearing(io.FileIO):
+    _mid_line = False
+
+    def write(self, data: Buffer, /) -> int:
+        text = bytes(data)
+        prefix = b"" if self._mid_line else _CLEAR_LINE
+        self._mid_line = not text.endswith(b"\n")
+        # One write, or the launcher could put a new bar between the two.
+        return max(super().write(prefix + text) - len(prefix), 0)
+
+
+def _launchers_width(descriptor: int) -> int | None:
     with suppress(OSError):
         process = Path(f"/proc/{os.getppid()}")
         for _ in range(_ANCESTORS):
             name, _, rest = (process / "stat").read_text().rpartition(")")
             if _LAUNCHER.search(name):
-                return _width(process / "fd/2")
+                return _width(process / f"fd/{descriptor}")
             process = Path("/proc", rest.split()[1])
     return None
 
