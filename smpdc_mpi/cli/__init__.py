@@ -50,6 +50,21 @@ class _Commands(click.Group):
         command: click.Command = getattr(module, cmd_name)
         return command
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Wraps each first sentence, where click would cut it short."""
+        found = ((name, self.get_command(ctx, name)) for name in _MODULES)
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, it.get_short_help_str(200)) for name, it in found if it])
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0].endswith(".py"):
+            ctx.fail(f"{args[0]} is no command. To run it, type `smpdc run {args[0]}`.")
+        if args[0] not in _MODULES:
+            raise click.NoSuchCommand(args[0], possibilities=_MODULES, ctx=ctx)
+        return super().resolve_command(ctx, args)
+
 
 @click.group(
     cls=_Commands,

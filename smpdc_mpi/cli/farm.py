@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 
 from smpdc_mpi.cli.display import Display
-from smpdc_mpi.cli.options import Seconds
+from smpdc_mpi.cli.options import Seconds, Whole
 from smpdc_mpi.core.master import Groups
 from smpdc_mpi.farm.closing import Totals, settle, totals_of
 from smpdc_mpi.farm.corpus import Corpus
@@ -66,7 +66,7 @@ _FOLDER = click.Path(file_okay=False, resolve_path=True)
 )
 @click.option(
     "--workers-per-master",
-    type=click.IntRange(min=1),
+    type=Whole(1),
     default=Options.workers_per_master,
     metavar="W",
     show_default=True,

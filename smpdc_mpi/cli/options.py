@@ -22,10 +22,25 @@ class Seconds(click.ParamType[float]):
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
-        seconds = click.FLOAT.convert(value, param, ctx)
+        try:
+            seconds = float(value)
+        except ValueError:
+            seconds = math.nan
         if math.isnan(seconds) or seconds < 0 or (seconds == 0 and not self._zero_is_fine):
             self.fail(f"{value} is not a positive number of seconds.", param, ctx)
         return seconds
+
+
+class Whole(click.ParamType[int]):
+    """A `click.IntRange` that keeps its bounds out of `--help`."""
+
+    name = "integer"
+
+    def __init__(self, least: int, most: int | None = None) -> None:
+        self._range = click.IntRange(least, most)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        return self._range.convert(click.INT.convert(value, param, ctx), param, ctx)
 
 
 class Size(click.ParamType[int]):

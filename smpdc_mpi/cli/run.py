@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from smpdc_mpi.cli.options import Seconds, Size
+from smpdc_mpi.cli.options import Seconds, Size, Whole
 from smpdc_mpi.core.placement import POLICIES
 from smpdc_mpi.runtime.options import Options
 
@@ -16,12 +16,22 @@ _DEMO_HINT = (
 )
 
 
-@click.command()
+class _Run(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            advice = "Arguments for the program's `start` go after `--`."
+            raise click.UsageError(f"{error.format_message()} {advice}", ctx) from None
+
+
+@click.command(cls=_Run)
 @click.argument("program")
 @click.argument("arguments", metavar="[-- ARGS]", nargs=-1)
 @click.option(
     "--dir",
     "directory",
+    metavar="DIR",
     type=click.Path(path_type=Path),
     help="The run directory.  [default: <program name>.run]",
 )
@@ -29,7 +39,7 @@ _DEMO_HINT = (
 @click.option("--accept-changes", is_flag=True, help="Go on although the code has changed.")
 @click.option(
     "--seed",
-    type=click.IntRange(0, 2**63 - 1),
+    type=Whole(0, 2**63 - 1),
     default=0,
     metavar="N",
     help="For smp.rng().  [default: 0]",
@@ -48,7 +58,7 @@ _DEMO_HINT = (
 )
 @click.option(
     "--workers-per-master",
-    type=click.IntRange(min=1),
+    type=Whole(1),
     default=Options.workers_per_master,
     metavar="W",
     show_default=True,

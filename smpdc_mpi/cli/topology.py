@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import click
 import msgspec
 
+from smpdc_mpi.cli.options import Whole
 from smpdc_mpi.core.machine import Machine, Seat, cpu_list, plan_seats, sharing_notice
 
 MAX_RANKS = 16_384
@@ -16,7 +17,7 @@ MAX_RANKS = 16_384
 @click.option(
     "-n",
     "ranks",
-    type=click.IntRange(1, MAX_RANKS),
+    type=Whole(1, MAX_RANKS),
     metavar="RANKS",
     help="Ranks to seat on this host.  [default: one for each allowed core]",
 )
