@@ -43,8 +43,8 @@ class Display:
         if self._before is None:
             self._before, self._began_s = progress.before, now_s
             self._next_s = now_s + (_FIRST_BAR_S if self._columns else _FIRST_LINE_S)
-            if self._hint:
-                self.log(0, self._hint)
+            for line in self._hint.splitlines():
+                self.log(0, line)
         if self._quiet or now_s < self._next_s:
             return
         elapsed_s = now_s - self._began_s

@@ -11,8 +11,8 @@ from smpdc_mpi.core.placement import POLICIES
 from smpdc_mpi.runtime.options import Options
 
 _DEMO_HINT = (
-    "Kill this job at any moment (Ctrl-C, or kill -9), and type the same line with any -np: "
-    "it goes on from the last commit."
+    "Kill this job at any moment, with Ctrl-C or kill -9.\n"
+    "Type the same line with any -np, and it goes on from the last commit."
 )
 
 
