@@ -1,5 +1,6 @@
 """A rank's main loop: step, wait, and now and then look at signals, clocks and CPUs."""
 
+import os
 import signal
 import time
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from types import FrameType
 
 from smpdc_mpi.host.binding import Binding
 from smpdc_mpi.host.clock import Sleeper
-from smpdc_mpi.host.launcher import limit_threads
+from smpdc_mpi.host.launcher import launcher_view, limit_threads
 from smpdc_mpi.host.life import Life
 from smpdc_mpi.host.memory import Collector
 from smpdc_mpi.host.network import MpiNetwork
@@ -41,6 +42,8 @@ class Signals:
         if self.tasks:
             self.tasks.hushed = True
         if number == signal.SIGINT:
+            if not self._interrupted_s and not (launcher_view() or (0,))[0]:
+                os.write(2, b"\nCommitting, and then stopping. Ctrl-C again kills the job.\n")
             self._interrupted_s = self._interrupted_s or time.monotonic()
             # A launcher may pass one Ctrl-C on twice.
             if time.monotonic() - self._interrupted_s > _HOUSEKEEPING_S * 4:
