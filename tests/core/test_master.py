@@ -94,14 +94,16 @@ def test_the_floor_follows_the_head_in_lots():
 
 @pytest.mark.parametrize("ranks", [1, 3, 256])
 def test_every_slot_has_one_holder(ranks):
-    leases = Leases(commit(ranks=ranks, moved=[(0, 5, 0, 4), (1, 0, ranks - 1, 6)]))
+    leases = Leases(
+        commit(ranks=ranks, moved=[(0, to_mask(1 << 5), 0, 4), (1, to_mask(1), ranks - 1, 6)])
+    )
     for cls in (0, 1):
         held = [(slot, rank) for rank in range(ranks) for slot in members(leases.held(cls, rank))]
         assert sorted(held) == [(slot, leases.holder(cls, slot)) for slot in range(SLOTS)]
 
 
 def test_a_move_grants_its_leases_under_the_number_of_its_commit():
-    moved = Leases(commit(moved=[(0, 2, 1, 4)])).after([(0, 1, 0)], 7)
+    moved = Leases(commit(moved=[(0, to_mask(1 << 2), 1, 4)])).after([(0, 1, 0)], 7)
     leases = Leases(commit(moved=moved))
     assert [leases.lease(0, slot) for slot in range(3)] == [(0, 1), (0, 7), (1, 4)]
     assert (leases.lease(1, 1), leases.newest) == ((1, 1), 7)

@@ -72,7 +72,7 @@ def test_the_tests_that_need_several_ranks_pass(start, monkeypatch, hosts):
     # MPICH then takes the ranks for those of several hosts, and goes through its network layer.
     monkeypatch.setenv("MPIR_CVAR_NUM_CLIQUES", str(hosts))
     folder = Path(__file__).parents[1] / "mpi"
-    pytest_with_mpi = ("-m", "pytest", "--with-mpi", "-qn0", "-p", "no:cacheprovider", folder)
+    pytest_with_mpi = ("-m", "pytest", "--with-mpi", "-n0", "-p", "no:cacheprovider", folder)
     code, output = finish(start(ranks=3, program=pytest_with_mpi))
     assert code == 0, output
     assert output.count(" passed") == 3
