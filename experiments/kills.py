@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -260,20 +261,30 @@ def report(kills: Sequence[Kill], runs: int, seed: int, took_s: float) -> str:
 @click.option("--python", "pythons", multiple=True, help="Once for each MPI.  [default: this one]")
 @click.option("--seed", default=0, show_default=True)
 @click.option("--report", "path", type=click.Path(path_type=Path), default=REPORT)
-def main(count: int, pythons: Sequence[str], seed: int, path: Path) -> None:
+@click.option("--jobs", type=click.IntRange(min=1), default=1, help="Runs at once.  [default: 1]")
+def main(count: int, pythons: Sequence[str], seed: int, path: Path, jobs: int) -> None:
     mpis = [Mpi.of(python) for python in pythons or [sys.executable]]
-    chance, began_s, kills = random.Random(seed), time.monotonic(), list[Kill]()
-    firsts = range(0, count, KILLS_IN_A_RUN)
-    for first in firsts:
+    began_s, kills = time.monotonic(), list[Kill]()
+
+    def killed_run(first: int) -> list[Kill]:
         turns = [mpis[n % len(mpis)] for n in range(first, min(first + KILLS_IN_A_RUN, count))]
         scratch = tempfile.TemporaryDirectory(prefix="kills", delete=False)
         try:
-            kills += one_run(turns, Path(scratch.name), chance)
+            some = list(one_run(turns, Path(scratch.name), random.Random(f"{seed} {first}")))
         except Violation as violation:
             raise SystemExit(f"VIOLATION: {violation}\nIts files are in {scratch.name}") from None
         scratch.cleanup()
-        click.echo(f"{len(kills)} of {count} kills, no violation.", err=True)
-    path.write_text(report(kills, len(firsts), seed, time.monotonic() - began_s))
+        return some
+
+    firsts = range(0, count, KILLS_IN_A_RUN)
+    with ThreadPoolExecutor(jobs) as pool:
+        for some in pool.map(killed_run, firsts):
+            kills += some
+            click.echo(f"{len(kills)} of {count} kills, no violation.", err=True)
+    text = report(kills, len(firsts), seed, time.monotonic() - began_s)
+    if jobs > 1:
+        text += f"\n{jobs} runs shared the machine at a time, which lengthens every time above.\n"
+    path.write_text(text)
 
 
 if __name__ == "__main__":
