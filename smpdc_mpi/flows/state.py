@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
@@ -17,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 from smpdc_mpi.flows import values
 from smpdc_mpi.flows.context import here
-from smpdc_mpi.flows.errors import BadValue
+from smpdc_mpi.flows.errors import BadValue, Halt
 from smpdc_mpi.flows.freezing import Pickle
 from smpdc_mpi.flows.references import compiled
 from smpdc_mpi.flows.values import SCALARS, Reading
@@ -51,11 +52,26 @@ def fill_with_defaults(flow: Flow) -> None:
 def _maker(default: Any) -> Callable[[], Any]:
     if isinstance(default, dataclasses.Field):
         if default.default_factory is not dataclasses.MISSING:
-            return default.default_factory
+            return partial(_made_by, default.default_factory)
         default = default.default
     if type(default) in (list, dict, set) and not default:
         return type(default)
     return partial(copy.deepcopy, default)
+
+
+def _made_by(factory: Callable[[], Any]) -> Any:
+    """The flow is not there yet, and whichever ran last must not lend it its chance."""
+    actor, here.actor = here.actor, None
+    try:
+        return factory()
+    except Exception as error:
+        raise Halt(
+            f"A field's default_factory raised:\n{''.join(traceback.format_exception(error))}"
+            "It runs before its flow exists, so it cannot use smp.rng() or send. "
+            "Correct it, or set the field in a handler."
+        ) from None
+    finally:
+        here.actor = actor
 
 
 def cells_of(row: StateRow, defaults: Sequence[bytes], reading: Reading) -> Sequence[Any]:

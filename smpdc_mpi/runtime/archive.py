@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from smpdc_mpi.core.leases import members, to_mask
@@ -32,6 +33,7 @@ _USUAL_BYTES = 24
 _INDEX_ENTRY_BYTES = 48
 # How many unchanged flows a seal may write again, besides one for each changed flow.
 _FOLDED_ROWS = 60_000
+_CHECKED_PLACES = 16
 
 
 @dataclass(slots=True, eq=False)
@@ -109,6 +111,10 @@ class Archive:
                 rows.update(zip(addresses, some, strict=True))
                 weight_bytes = self._chains[number].weigh(addresses, some, block)
                 self._attach(number, layer, _Chunk(addresses, block.size_bytes, weight_bytes))
+            if self.table.spec.place:
+                for address in islice(rows, _CHECKED_PLACES):
+                    if self.table.slot_of(address) != number:
+                        raise self.table.misplaced(address)
             self.table.restore(slot, rows)
 
     def extent(self, number: int) -> tuple[int, int]:
@@ -141,13 +147,15 @@ class Archive:
         layer.live.rows -= len(chunk.addresses)
         return chunk
 
-    def begin_seal(self) -> None:
-        """Drop the chains of the slots that are best written whole."""
+    def begin_seal(self, held: int) -> None:
+        """Drop the chains of the slots that are best written whole. `held` are this rank's."""
         slots = self.table.slots
         self._changed = {number for number, slot in slots.items() if slot.dirty}
         self._allowance = _FOLDED_ROWS + sum(len(slots[each].dirty) for each in self._changed)
         for number in sorted(self._changed):
             slot, chain = slots[number], self._chains[number]
+            if self.table.spec.place and not held >> number & 1:
+                raise self.table.misplaced(next(iter(slot.dirty)))
             if chain.chunks and self._allowance > 0 and chain.is_wasteful(slot):
                 self._allowance -= max(len(slot.flows) + len(slot.marks) - len(slot.dirty), 0)
                 for layer in list(chain.chunks):

@@ -227,6 +227,11 @@ class Rank:
         self._undone = undo.failed_in
         self._leave_incarnation()
         rollbacks = self.setting.rollbacks
+        if rollbacks.get(undo.cls, 0) >= THOROUGH:  # So no handler did it, and none can be failed.
+            raise Halt(
+                f"{undo.text}\nThat comes from the field's default, a guard, or an object that "
+                "flows share. Correct it, and run again: the last commit stands."
+            )
         rollbacks[undo.cls] = THOROUGH if undo.thoroughly else rollbacks.get(undo.cls, 0) + 1
         refence = roll_back(self._ledger, self._job, self.setting)
         self.setting.ports.log(f"{undo.text}. Going back to the last commit to try it again.")

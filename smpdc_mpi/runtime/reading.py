@@ -72,7 +72,8 @@ class Reading:
         self._first += done
         for items, cursor in self._chunks:
             self._items.extend(items)
-            self._cursors.append((self._first + len(self._items), values.encode(cursor)))
+            if cursor is not None:  # That would mean the part's start, so the one before it stands.
+                self._cursors.append((self._first + len(self._items), values.encode(cursor)))
             return True
         return False
 

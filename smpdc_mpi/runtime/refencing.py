@@ -12,6 +12,7 @@ from msgspec import structs
 from smpdc_mpi.core.counts import Stock, Work
 from smpdc_mpi.core.master import Groups
 from smpdc_mpi.core.records import Commit, Epoch, Manner, Origin, Token
+from smpdc_mpi.flows.context import here
 from smpdc_mpi.flows.errors import Refused
 from smpdc_mpi.runtime import belonging
 from smpdc_mpi.runtime.authority import function_names
@@ -106,6 +107,8 @@ class Starter:
         wanted = belonging.origin_of(setting.program, self._options.seed, run)
         self._wanted = structs.replace(wanted, functions=function_names(setting.program.loaded))
         policy_named(self._options.placement, setting.program.loaded)
+        # Checking changed code calls its `place` and its defaults, which may read smp.args().
+        here.scene = setting.program.scene(self._options.seed)
         self._resumable: dict[int, Origin] = {}
 
     def take_over(self) -> Commit:

@@ -29,8 +29,8 @@ class Sealer:
         engine.outbox.flush()
         self._flush_logs()
         waiting, troubles = self._waiting()
-        for archive in engine.archives.values():
-            archive.begin_seal()
+        for cls, archive in engine.archives.items():
+            archive.begin_seal(engine.leases.held(cls, engine.link.rank))
         live = self._live()
         victims = compaction.victims(depot.shelf.packs, live, self._fan_in, depot.budget_bytes)
 

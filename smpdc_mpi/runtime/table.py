@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from smpdc_mpi.core.records import Generation, Shape
 from smpdc_mpi.flows.chance import LIFE, unused_chance
+from smpdc_mpi.flows.errors import Halt
 from smpdc_mpi.flows.keys import Address, key_of
 from smpdc_mpi.flows.spec import Spec
 from smpdc_mpi.flows.state import HEAD, Layout, cells_of
@@ -59,6 +60,13 @@ class Table:
     def find(self, slot: Slot, address: Address) -> Any:
         flow = slot.flows.get(address)
         return self.create(slot, address) if flow is None else flow
+
+    def misplaced(self, address: Address) -> Halt:
+        return Halt(
+            f"The `place` of {self.spec.name} has given {self.spec.label(address)} different "
+            "numbers. It must depend on the key alone: `hash()` of text differs between "
+            "processes, so use zlib.crc32. Correct it, and run with --fresh."
+        )
 
     def close(self, address: Address) -> None:
         slot = self.slots[self.slot_of(address)]

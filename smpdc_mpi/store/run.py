@@ -11,7 +11,7 @@ from smpdc_mpi.core.counts import Stock, Work
 from smpdc_mpi.core.master import Groups
 from smpdc_mpi.core.records import Commit, Origin, Shape, Stamp
 from smpdc_mpi.flows import values
-from smpdc_mpi.flows.context import Arguments
+from smpdc_mpi.flows.context import Arguments, Scene, here
 from smpdc_mpi.flows.errors import Refused, Unreadable
 from smpdc_mpi.flows.flow import Flow
 from smpdc_mpi.flows.keys import Address, address_of, key_of, plain_key, slot_of
@@ -114,7 +114,20 @@ class Run:
         number, shape = self._class(cls)
         if isinstance(cls, str):
             return _States(self, number, _as_dict(shape), None if shape.placed else slot_of)
-        return _States(self, number, _as_flow(cls, shape, self._reading), cls._spec.senders.slot_of)
+        return _States(self, number, _as_flow(cls, shape, self._reading), self._slots_of(cls))
+
+    def _slots_of(self, cls: type[Flow]) -> Callable[[Address], int]:
+        """A class's `place` may read smp.args()."""
+        scene = Scene(self.args) if cls._spec.place else here.scene
+
+        def slot_of(address: Address) -> int:
+            outer, here.scene = here.scene, scene
+            try:
+                return cls._spec.senders.slot_of(address)
+            finally:
+                here.scene = outer
+
+        return slot_of
 
     def _class(self, cls: type[Flow] | str) -> tuple[int, Shape]:
         name = cls if isinstance(cls, str) else cls._spec.name
@@ -128,7 +141,7 @@ class Run:
     def contract(self, cls: type[Flow] | str, key: Any = None) -> Contract:
         """A flow's identity, state, rights, lease and CPUs."""
         address = address_of(plain_key(key))
-        slot = None if isinstance(cls, str) else cls._spec.senders.slot_of(address)
+        slot = None if isinstance(cls, str) else self._slots_of(cls)(address)
         return contract_of(self._snapshot, self._origin, self._class(cls)[0], address, slot)
 
     def trace(self) -> list[Event]:
