@@ -36,7 +36,7 @@ NO_MOVES = ("--placement", "pinned")
 # Ordinary commits, which a move is held against, have to fall between the moves.
 TO_AND_FRO = ("--placement", "to_and_fro", "--commit-interval", "0.03")
 SLOW_ROUNDS = 2
-CLOSE_ROUNDS = 10  # for differences of a few percent
+CLOSE_ROUNDS = 15  # for differences of a few percent
 
 
 def all_works(quick: bool) -> list[Work]:

@@ -38,7 +38,7 @@ class Meter:
         flow, here.actor, self.unsampled_s = here.actor, None, 0.0
         self._busy_s += spent_s
         self._crowded_s += spent_s * (waiting > 1)
-        if table := self._tables.get(type(flow)):
+        if (table := self._tables.get(type(flow))) is not None:
             address = address_of(flow.key)
             self._slots[table.cls, table.slot_of(address)] += spent_s
             if spent_s > _STARVING_S and waiting > 1:

@@ -106,7 +106,7 @@ class Outbox(Scene):
                 buffer += (code, key, argument)
                 if type(argument) not in SCALARS or len(buffer) >= FULL_CELLS:
                     self.weigh(buffer, weight_bytes(argument))
-            elif code not in (rows.GAVE, rows.NOTE):
+            elif code != rows.NOTE:
                 self.post(code, key, argument, weight_bytes(argument))
 
     def weigh(self, buffer: Rows, size_bytes: int) -> None:

@@ -64,7 +64,8 @@ class Stealing:
         self._hungry[peer] = None
 
     def on_gift(self, row: Row) -> None:
-        self._feeders.add(row[1])
+        if row[1] < self._link.size and row[1] != self._link.rank:  # It may be an older job's.
+            self._feeders.add(row[1])
 
     def give_all(self, peer: int) -> None:
         """Those who fed this rank are not told, so they feed it no more."""
