@@ -174,7 +174,7 @@ def _tasks(size: Sizer) -> list[Work]:
         "Heavy-tailed tasks",
         "tasks",
         lambda count: count,
-        [Contender(PRODUCT, product("heavy_tail"), size(500, 20))],
+        [Contender(PRODUCT, product("heavy_tail"), size(250, 8))],
         [Limit(PRODUCT, "busy_percent", 95, is_floor=True)],
         rounds=3,
     )
@@ -184,18 +184,21 @@ def _tasks(size: Sizer) -> list[Work]:
 def _placement(size: Sizer) -> list[Work]:
     terms = answers.terms_lasting(10e-6)
 
+    messages, driven = size(400_000, 500), ["--self-driven"]
+
     def pair(
-        name: str, title: str, other: Contender, at_least: float, stride: int, rounds: int
+        name: str, title: str, goal: float | None, stride: int, rounds: int, flags: list[str]
     ) -> Work:
-        contenders = [Contender(PRODUCT, product("busy"), other.size), other]
-        goal = Ratio(PRODUCT, other.name, at_least)
+        ours = Contender(PRODUCT, product("busy", flags=flags), messages)
+        other = Contender(PINNED, product("busy", *NO_MOVES, flags=flags), messages)
+        if name == "scaling":
+            other = Contender("smpdc, one rank", product("busy", ranks=1), messages)
+        goals: list[Ratio | Limit] = [Ratio(PRODUCT, other.name, goal)]
         return Work(
-            name, title, "messages", answers.busy, contenders, [goal], rounds, (terms, stride)
+            name, title, "messages", answers.busy, [ours, other], goals, rounds, (terms, stride)
         )
 
-    alone = Contender("smpdc, one rank", product("busy", ranks=1), size(270_000, 500))
-    pinned = Contender(PINNED, product("busy", *NO_MOVES), size(270_000, 500))
-    skewed = pair("skewed", "Busy flows that all start on one rank", pinned, 1.7, 2, 5)
+    skewed = pair("skewed", "Busy flows that all start on one rank", 1.7, 2, 5, driven)
     skewed.goals.append(Limit(PRODUCT, "late_moves", 0, in_every_round=True))
     move = Work(
         "move",
@@ -207,9 +210,10 @@ def _placement(size: Sizer) -> list[Work]:
         rounds=3,
     )
     return [
-        pair("scaling", "Two ranks against one, 10 µs a message", alone, 1.8, 1, 5),
+        pair("scaling", "Two ranks against one, 10 µs a message", 1.8, 1, 5, []),
         skewed,
-        pair("balanced", "Busy flows that start balanced", pinned, 0.97, 1, CLOSE_ROUNDS),
+        pair("skewed-fed", "The same flows, fed by a source", None, 2, 3, []),
+        pair("balanced", "Busy flows that start balanced", 0.97, 1, CLOSE_ROUNDS, driven),
         move,
     ]
 
@@ -242,7 +246,7 @@ def _overheads(size: Sizer) -> list[Work]:
         "An idle rank",
         "ms of waiting",
         lambda idle_ms: 2,
-        [Contender(PRODUCT, product("idle"), size(2000, 100))],
+        [Contender(PRODUCT, product("idle"), size(6000, 100))],
         [Limit(PRODUCT, "core_percent", 3)],
         rounds=2,
     )

@@ -116,6 +116,10 @@ class Revoked(Message):
     rights: list[tuple[str, str]]
 
 
+class Nudge(Message):
+    """Asks a rank that has been idle, and so reports seldom, for a report."""
+
+
 class Load(Struct, array_like=True):
     window_s: float
     busy_s: float
@@ -203,7 +207,7 @@ class Bye(Message):
 type AnyMessage = (
     Batch | Ack | Credit | Hungry | Call | Sealed | Gathered | Committed | Hurry | Probe | Quiet
     | Hold | Settled | Go | Pause | Report | Begin | Undo | Check | Checked | Alive | Stop | Verdict
-    | End | Bye | Stranded | Revoked | Drain | Seated | Unfed
+    | End | Bye | Stranded | Revoked | Drain | Seated | Unfed | Nudge
 )  # fmt: skip
 
 encode = msgspec.msgpack.Encoder().encode

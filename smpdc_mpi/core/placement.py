@@ -91,7 +91,7 @@ def _level(survey: Survey, far: Callable[[Seat, Seat], float]) -> tuple[Proposal
                 (loads[_core(ranks[rank])] + far(home.seat, ranks[rank].seat), rank)
                 for rank in slot.allowed
             )
-            if slot.busy < 0.8 * (loads[_core(home)] - cost):
+            if slot.busy < 0.9 * (loads[_core(home)] - cost):
                 proposal[slot] = to
                 loads[_core(home)] -= slot.busy
                 loads[_core(ranks[to])] += slot.busy

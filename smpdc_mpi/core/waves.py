@@ -7,6 +7,7 @@ changed by a second one, there was a moment between the two when all were idle a
 from smpdc_mpi.core.messages import Quiet
 
 _SHORTEST_REST_S = 0.0001
+_AMONG_TIMERS_S = 1.0
 _LONGEST_REST_S = 0.02
 
 
@@ -46,6 +47,10 @@ class Waves:
         self._rest_s = min(max(2 * self._rest_s, _SHORTEST_REST_S), _LONGEST_REST_S)
         self._next_s = now_s + self._rest_s
         return answers if last == counts else None
+
+    def rest(self, now_s: float) -> None:
+        """Only timers are left. `restart` ends the rest when a rank reports work."""
+        self._next_s = now_s + _AMONG_TIMERS_S
 
     def restart(self) -> None:
         """A new phase has begun, which may be short."""

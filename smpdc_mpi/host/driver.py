@@ -22,7 +22,8 @@ from smpdc_mpi.runtime.rank import Rank
 DEADLINE_REASON = "the deadline is near"
 _HOUSEKEEPING_S = 0.05
 # Each wake-up takes the core from the task process, which rings when it has something.
-_BESIDE_A_TASK_S = 0.004
+_BESIDE_A_TASK_S = 0.048
+_TRANSFERS_POLL_OFTENER = 128
 _REBIND_S = 1.0
 _LARGEST_LEAD_S = 30.0
 
@@ -87,29 +88,36 @@ class Driver:
 
     def drive(self) -> Ended:
         rank, step, now = self.rank, self.rank.step, time.monotonic
-        spin, spin_s = self.network.spin, self.sleeper.spin_s
+        spin, spin_s, rouse = self.network.spin, self.sleeper.spin_s, self.sleeper.rouse
         worked_s = housekeeping_at_s = now()
         while True:
             worked = step()
             now_s = now()
             if worked:
                 worked_s = now_s
+                rouse()
             # The task process shares this rank's core, and must not be spun against.
             elif now_s - worked_s < spin_s and not self.tasks.is_busy:
                 if not rank.eager:
                     spin()
             elif rank.ended:
                 return rank.ended
-            elif step():  # The first poll after a nap can miss a message, so there are two.
-                worked_s = now()
             elif not rank.eager:
-                idle_s = max(now_s - worked_s, _BESIDE_A_TASK_S * self.tasks.is_busy)
-                self.sleeper.nap(idle_s, self.network.transferring, rank.next_timer_in_s)
+                self._doze(now_s - worked_s)
             if now_s >= housekeeping_at_s:
                 if rank.ended:
                     return rank.ended
                 housekeeping_at_s = now_s + _HOUSEKEEPING_S
                 self._keep_house(now_s)
+
+    def _doze(self, idle_s: float) -> None:
+        most_s = self.rank.next_timer_in_s
+        if self.network.transferring:  # A large message moves only while both ends poll.
+            idle_s /= _TRANSFERS_POLL_OFTENER
+        elif self.tasks.is_busy:
+            idle_s, most_s = max(idle_s, _BESIDE_A_TASK_S), min(most_s, _BESIDE_A_TASK_S)
+        if self.sleeper.doze(idle_s, most_s, self.network.has_news):
+            self.sleeper.rouse()
 
     def _keep_house(self, now_s: float) -> None:
         self.witness.tick()

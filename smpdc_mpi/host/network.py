@@ -126,6 +126,12 @@ class MpiNetwork:
         if not (self._landed or self.transferring):
             self._landed = any(map(self._posted.Test, self._polls))
 
+    def has_news(self) -> bool:
+        """Whether `receive` may have something. The first poll after a nap can miss it."""
+        test, status = self._posted.Test, self._status
+        self._landed = self._landed or test(status) or test(status)
+        return self._landed or self.transferring
+
     @property
     def transferring(self) -> bool:
         """Whether a message is part of the way. It advances only while both ends `receive`."""

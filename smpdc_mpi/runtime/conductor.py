@@ -70,7 +70,7 @@ class Conductor:
         self._moves: list[Move] = []
         self._stranded: list[int] = []
         self._start_is_due = refence.starts_afresh
-        self._seems_over = False
+        self._seems_over = self._among_timers = False
         self._last_epoch: int | None = None
         self._called_s = self._commit_took_s = self._move_began_s = self._phase_began_s = 0.0
 
@@ -96,9 +96,14 @@ class Conductor:
         return Progress(self.head.number, self._commit_took_s, before, life, stock, left)
 
     def _on_report(self, rank: int, report: m.Report) -> None:
-        self.reports[rank] = report
+        last, self.reports[rank] = self.reports.get(rank), report
+        if self._among_timers and (last is None or last.work != report.work):
+            self._among_timers = False
+            self._waves.restart()
         if self.is_steady and not self._setting.paused:
             self.placer.add(rank, report.load)
+            if report.load.crowded_s > report.load.window_s / 4:
+                self._link.send_to(self.placer.dozing(), m.Nudge())
             waiting = report.stock.messages + report.stock.blocked
             cost_s = 2 * self._commit_took_s + waiting * _REROUTED_ROW_S
             if moves := self.placer.proposed(self._clock.now_s(), cost_s):
@@ -218,7 +223,10 @@ class Conductor:
                 engine.registrations.fire()
                 waves.restart()
                 return
-            if not any(answer.timers for answer in answers):
+            if any(answer.timers for answer in answers):
+                waves.rest(now_s)
+                self._among_timers = True
+            else:
                 self._intake.read(now_s)
                 self._seems_over = not engine.busy
         if waves.begin(now_s):

@@ -40,6 +40,8 @@ class Dispatcher:
         residence: Residence,
         work: Work,
     ) -> None:
+        self.recent: tuple[Rows, int] | None = None
+        """For the meter: the last slice, and how many of its rows were done."""
         self._queue = queue
         self._handlers = handlers
         self._work = work
@@ -77,7 +79,10 @@ class Dispatcher:
 
     def run(self, most: int) -> None:
         """One slice: up to `most` rows, and fewer if something interrupts."""
-        self._queue.advance(self._handle(self._queue.peek(most)))
+        some = self._queue.peek(most)
+        done = self._handle(some)
+        self.recent = some, done
+        self._queue.advance(done)
         if self._copies:
             self._queue_copies()
 

@@ -90,7 +90,7 @@ class Engine:
         self.archives = {cls: Archive(table) for cls, table in tables.items()}
         self.handlers = handlers_of(binding, tables)
         self.mailroom = Mailroom(depot, trace)
-        self.meter = Meter(self.archives, trace, ports.clock.now_s())
+        self.meter = Meter(self.archives, self.handlers, trace, ports.clock.now_s())
         self.residence = Residence(list(tables.values()), depot, self.queue, self.mailroom, trace)
         self.authority = Authority(binding, ports.clock.now_s)
         for name, right in () if refence.starts_afresh else refence.revoked:

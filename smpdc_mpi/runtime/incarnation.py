@@ -16,6 +16,7 @@ from smpdc_mpi.runtime.effects import remove_receipts
 from smpdc_mpi.runtime.engine import Engine
 from smpdc_mpi.runtime.gate import Gate
 from smpdc_mpi.runtime.link import Arrival, Link, Post
+from smpdc_mpi.runtime.meter import SAMPLE_S
 from smpdc_mpi.runtime.recovery import follow_moves, recover
 from smpdc_mpi.runtime.sealing import Sealer
 from smpdc_mpi.runtime.setting import Setting
@@ -23,6 +24,7 @@ from smpdc_mpi.runtime.turns import Turns
 
 # What the first write of a small state costs. Waiting would not save it, so it delays no commit.
 _BIRTH_S = 1e-6
+_IDLE_REPORT_S = 1.0
 
 
 class Incarnation:
@@ -42,7 +44,7 @@ class Incarnation:
         self._now_s = setting.ports.clock.now_s
         self._owes_settled = True
         self._probed = self._idle = False
-        self._chores_at_s = self._report_at_s = 0.0
+        self._chores_at_s = self._report_at_s = self._must_report_at_s = 0.0
         self._on: dict[type, Callable[[int, Any], None]] = {
             m.Ack: engine.exchange.on_ack,
             m.Credit: engine.exchange.on_credit,
@@ -53,6 +55,7 @@ class Incarnation:
             m.Call: lambda *_: None,
             m.Committed: self._on_committed,
             m.Probe: self._on_probe,
+            m.Nudge: self._on_nudge,
             m.Hold: self._on_hold,
             m.Go: self._on_go,
         }
@@ -102,6 +105,7 @@ class Incarnation:
         if worked := running and self.turns.run_a_slice(now_s):
             began_s, now_s = now_s, self._now_s()
             engine.meter.unsampled_s += now_s - began_s
+            engine.meter.has_news = True
         if now_s >= self._chores_at_s:
             self._chores(now_s, running)
             worked |= running and bool(engine.queue.count)
@@ -111,7 +115,9 @@ class Incarnation:
     def _chores(self, now_s: float, running: bool) -> None:
         engine, link = self.engine, self.link
         self._chores_at_s = now_s + self._tuning.chores_s
-        engine.meter.sample(census.waiting(engine))
+        if engine.meter.unsampled_s >= SAMPLE_S:
+            engine.meter.sample(census.waiting(engine), engine.dispatcher.recent)
+            engine.dispatcher.recent = None
         engine.meter.look_at_tasks(now_s, bool(engine.tasks.in_hand))
         if running:
             self.turns.chores(now_s)
@@ -127,12 +133,22 @@ class Incarnation:
             self._probed = False
             link.send(0, census.quiet(engine))
         if now_s >= self._report_at_s:
-            self._report_at_s = now_s + max(self._tuning.report_s, link.size / 1000)
-            stock = census.stock(engine)
-            load = engine.meter.report(now_s, stock.flows)
-            link.send(0, m.Report(census.tally(engine), stock, engine.feeds.items_left, load))
+            self._report(now_s)
         if self.conductor:
             self.conductor.step(now_s, running)
+
+    def _report(self, now_s: float) -> None:
+        engine, link = self.engine, self.link
+        self._report_at_s = now_s + max(self._tuning.report_s, link.size / 1000)
+        if engine.meter.has_news or now_s >= self._must_report_at_s:
+            self._must_report_at_s = now_s + _IDLE_REPORT_S
+            stock = census.stock(engine)
+            load = engine.meter.report(now_s, stock.flows)
+            self.turns.pace(load.busy_s)
+            link.send(0, m.Report(census.tally(engine), stock, engine.feeds.items_left, load))
+
+    def _on_nudge(self, *_: object) -> None:
+        self._report_at_s = self._must_report_at_s = 0.0
 
     def seal(self, decree: Decree | None) -> None:
         clock, disk = self._setting.ports.clock, self._setting.ports.disk

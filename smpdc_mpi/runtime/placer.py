@@ -68,6 +68,7 @@ class Placer:
         self._windows: dict[int, _Window] = {}
         self._fresh: set[int] = set()
         self._stale: set[int] = set()
+        self._idle: set[int] = set()
         self._uneven_s = self._surveyed_s = 0.0
         self._threshold = 0.0, 0.0
 
@@ -88,7 +89,14 @@ class Placer:
                     for turn, slot in enumerate(members(leases.held(cls, rank)), rank):
                         yield cls, slot, allowed[turn % len(allowed)]
 
+    def dozing(self) -> list[int]:
+        """The ranks that the next survey waits for, and that had time to spare. Each once."""
+        ranks = sorted(self._idle - self._fresh)
+        self._idle.difference_update(ranks)
+        return ranks
+
     def add(self, rank: int, load: Load) -> None:
+        (self._idle.add if load.busy_s < load.window_s / 2 else self._idle.discard)(rank)
         if rank in self._stale:  # It began before the last move ended.
             self._stale.remove(rank)
         else:

@@ -11,8 +11,9 @@ from smpdc_mpi.runtime.backlog import Backlog
 from smpdc_mpi.runtime.feeds import Feeds
 from smpdc_mpi.runtime.link import Link
 from smpdc_mpi.runtime.outbox import Outbox
-from smpdc_mpi.runtime.tasks import BATCH_S, TaskRunner
+from smpdc_mpi.runtime.tasks import TaskRunner
 
+_RECALL_AFTER_S = 0.01
 _LARGEST_GIFT = 2048
 # A rank that has read its parts asks only the next few, so that messages grow with the ranks.
 _ASKED_FOR_PARTS = 16
@@ -78,7 +79,7 @@ class Stealing:
         """Call it with the outbox flushed, so that every task is in a backlog."""
         runner = self._runner
         if runner.in_hand:
-            if self._hungry and now_s - runner.started_s > 2 * BATCH_S:
+            if self._hungry and now_s - runner.started_s > _RECALL_AFTER_S:
                 runner.recall()
             for backlog in self._backlogs:
                 while self._hungry and backlog.count:

@@ -18,7 +18,7 @@ from smpdc_mpi.runtime.ports import Crash, Outcome, Tasks
 from smpdc_mpi.runtime.verdicts import Verdicts, spell_task
 
 # Short tasks go to the process in batches of about this long, and long ones singly.
-BATCH_S = 0.01
+BATCH_S = 0.05
 _LARGEST_BATCH = 1024
 _WORTH_KEEPING_S = 0.05
 # Every seal names the running task.

@@ -11,6 +11,9 @@ from smpdc_mpi.runtime.stealing import pass_on
 
 _FEW_ROWS = 16
 _CHAIN_LINKS = 64
+# Sources stop at a backlog of about this much work.
+_BACKLOG_S = 0.05
+_LEAST_ROWS = 4096
 
 
 class Turns:
@@ -20,6 +23,8 @@ class Turns:
         self._rank = engine.link.rank
         self._tuning = setting.options.tuning
         self._clock = setting.ports.clock
+        self._wanted_rows = min(_LEAST_ROWS, self._tuning.pressed_rows)
+        self._paced_messages = 0
         self._worked = False
         self._feed_is_overdue = False
 
@@ -112,12 +117,20 @@ class Turns:
         engine.outbox.flush()
         self._feed_is_overdue = True
 
+    def pace(self, busy_s: float) -> None:
+        """A long backlog hides an imbalance, and makes a move and the run's end slow."""
+        messages = self._engine.work.messages
+        handled, self._paced_messages = messages - self._paced_messages, messages
+        if busy_s > _BACKLOG_S:
+            fitting = int(handled * _BACKLOG_S / busy_s)
+            self._wanted_rows = min(max(fitting, _LEAST_ROWS), self._tuning.pressed_rows)
+
     def pressure(self) -> float:
         """The runnable backlog, as a share of what is wanted. Blocked messages do not count."""
         engine = self._engine
         tuning, tasks = self._tuning, engine.tasks.queue
         return max(
-            (engine.queue.count + engine.mailroom.rows[Standing.READY]) / tuning.pressed_rows,
+            (engine.queue.count + engine.mailroom.rows[Standing.READY]) / self._wanted_rows,
             (tasks.count + engine.effects.count) / tuning.pressed_tasks,
             (engine.queue.size_bytes + tasks.size_bytes) * 8 / engine.depot.budget_bytes,
         )

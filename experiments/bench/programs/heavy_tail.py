@@ -8,7 +8,7 @@ from experiments.bench.programs import span
 from experiments.bench.report import Report
 
 CORES = 2
-SHORTEST_S, LONGEST_S, TAIL = 0.002, 0.5, 1.2
+SHORTEST_S, LONGEST_S, TAIL = 0.01, 2.0, 1.2
 
 type Stint = tuple[float, float, float]  # began, ended, CPU seconds
 
