@@ -166,7 +166,7 @@ def test_pwn_c13_a_policy_only_proposes(stage):
     stage.start(placement=cast.greedy.__name__)
     for cls, key in (("Tally", 1), ("Tally", 3), ("Fussy", 1)):
         stage.do(cls, key, "add", 1)
-    stage.wait(1)
+    stage.wait(3)
     ranks = [
         stage.run.contract(*flow).binding_lease["rank"]
         for flow in (("Tally", 1), ("Tally", 3), ("Fussy", 1))

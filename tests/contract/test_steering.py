@@ -124,7 +124,7 @@ def test_pinned_1to1_gives_each_flow_a_rank_of_its_own(stage):
     stage.start(3, placement="pinned-1to1")
     for key in (0, 3, 6):
         stage.do("Tally", key, "add", 1)
-    stage.wait(1)
+    stage.wait(3)
     assert {stage.run.contract("Tally", key).binding_lease["rank"] for key in (0, 3, 6)} == {
         0,
         1,
@@ -134,7 +134,7 @@ def test_pinned_1to1_gives_each_flow_a_rank_of_its_own(stage):
 
 def test_a_policy_that_raises_is_switched_off_and_the_job_goes_on(stage):
     stage.start(placement=cast.broken.__name__)
-    stage.wait(1)
+    stage.wait(3)
     stage.do("Tally", 1, "add", 1)
     assert count(stage, 1) == 1
     assert sum("no idea" in line for line in stage.cluster.log) == 1
