@@ -68,7 +68,7 @@ class Placer:
         self._windows: dict[int, _Window] = {}
         self._fresh: set[int] = set()
         self._stale: set[int] = set()
-        self._idle: set[int] = set()
+        self._idle = set(range(engine.leases.ranks))
         self._uneven_s = self._surveyed_s = 0.0
         self._threshold = 0.0, 0.0
 

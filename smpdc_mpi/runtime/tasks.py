@@ -132,8 +132,9 @@ class TaskRunner:
         self._uncommitted = {}
 
     def salvage(self) -> Salvage:
-        """This incarnation is over."""
-        self.recall()
+        """This incarnation is over, perhaps for a full disk, so nothing here may need room."""
+        for _ in range(self._port.recall() if len(self.in_hand) > 1 else 0):
+            self.in_hand.pop()
         finished = self._uncommitted | self._unsealed
         for outcome in self._port.poll() if self.in_hand else []:
             row = self.in_hand.popleft()

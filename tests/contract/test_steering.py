@@ -6,6 +6,7 @@ import pytest
 import smpdc_mpi as smp
 from smpdc_mpi.flows.lifecycle import RULE_FOR, TABLE, State
 from smpdc_mpi.runtime import census
+from smpdc_mpi.runtime.placer import Placer
 
 
 def count(stage, key):
@@ -167,3 +168,9 @@ def test_the_trace_stays_bounded_and_keeps_the_rare_events(stage, monkeypatch):
     assert 10 < len(commits) < 60
     assert commits == list(range(commits[0], stage.head.number + 1))
     assert stage.events("seat")
+
+
+def test_a_rank_that_has_been_idle_since_the_recovery_is_asked_for_its_load(stage):
+    stage.start(3)
+    placer = stage.on(0, lambda rank: Placer(rank.setting, rank.incarnation.engine))
+    assert (placer.dozing(), placer.dozing()) == ([0, 1, 2], [])
