@@ -105,7 +105,6 @@ def test_mpirun_starts_as_many_ranks_as_the_scheduler_gave(batch):
     ("script", "number"),
     [*((script, signal.SIGTERM) for script in SCRIPTS), ("lsf.sh", signal.SIGINT)],
 )
-@pytest.mark.xfail(reason="lsf.sh has requeued after SIGINT; the cause is not known")
 def test_a_cancelled_job_lets_its_ranks_commit_and_stays_out_of_the_queue(batch, shell, number):
     live = batch.start(UNTIL_TOLD, state="COMPLETING None")
     until(lambda: batch.has("started"))

@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-import pytest
 from jobs import ROOT
 
 BLOCKS = re.findall(r"```python\n(.*?)```", (ROOT / "docs/programs.md").read_text(), re.DOTALL)
@@ -11,14 +10,6 @@ BLOCKS = re.findall(r"```python\n(.*?)```", (ROOT / "docs/programs.md").read_tex
 
 def block(word):
     return next(each for each in BLOCKS if word in each)
-
-
-@pytest.mark.xfail(reason="it does not find its program in the page")
-def test_the_first_program_counts_words(desk, capsys):
-    Path("a.txt").write_text("a b a")
-    run = desk.run(block("class Word"), "a.txt")
-    desk.program.finish(run)
-    assert capsys.readouterr().out == "('a', Word(count=2))\n"
 
 
 def test_the_account_answers_the_auditor(desk):

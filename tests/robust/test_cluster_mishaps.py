@@ -59,11 +59,13 @@ def test_a_login_node_that_forbids_mpi_can_still_read_a_run(shell):
     assert "forbidden" in shell.smpdc("run", "ticking.py", code=1, env={"PYTHONPATH": path}).err
 
 
-@pytest.mark.xfail(reason="the job has failed to end; the cause is not known")
 def test_a_fatal_error_on_one_rank_ends_all_with_one_message_even_past_a_hung_one(shell):
     more = """
     def full(descriptor, real=os.fsync):
         if Path(f"break.{os.getpid()}").exists():
+            Path("syncing").touch()
+            while not Path("hung").exists():
+                time.sleep(0.01)
             raise OSError(5, "Input/output error")
         real(descriptor)
 
@@ -71,12 +73,14 @@ def test_a_fatal_error_on_one_rank_ends_all_with_one_message_even_past_a_hung_on
 
     class Sleeper(smp.Flow[int]):
         def hang(self) -> None:
-            Path(f"break.{int(Path('victim').read_text())}").touch()
+            Path("hung").touch()
             time.sleep(1000)
     """
     job = ticking.begin(shell, more=more, np=3)
     ranks = job.ranks()
-    (shell.folder / "victim").write_text(str(ranks[1]))
+    # First: once a rank hangs no commit ends, so the others may never write again.
+    (shell.folder / f"break.{ranks[1]}").touch()
+    until((shell.folder / "syncing").exists)
     shell.smpdc("send", DIRECTORY, "Sleeper:2", "hang")
     assert job.wait(74).err.count("Input/output error") == 1
     until(lambda: not any(map(is_alive, ranks)))
