@@ -2,7 +2,6 @@
 
 import itertools
 import sysconfig
-import timeit
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,13 +37,6 @@ def write_seeds(folder: Path, count: int) -> None:
         (folder / f"seed{number}").write_text(str(number))
 
 
-def terms_lasting(seconds: float) -> int:
-    """The `n` for which `sum(range(n))` takes this long here."""
-    terms, calls = 1000, 100
-    call_s = min(timeit.repeat(f"sum(range({terms}))", number=calls, repeat=10)) / calls
-    return round(terms * seconds / call_s)
-
-
 def _dealt(items: int, hands: int) -> dict[int, int]:
     return {hand: len(range(hand, items, hands)) for hand in range(min(items, hands))}
 
@@ -68,9 +60,8 @@ def tasks(count: int) -> int:
     return count * (count - 1) // 2
 
 
-def busy(messages: int, terms: int, stride: int) -> str:
-    each = sum(range(terms))
-    return digest({flow * stride: n * each for flow, n in _dealt(messages, BUSY_FLOWS).items()})
+def busy(messages: int, stride: int) -> str:
+    return digest({flow * stride: n for flow, n in _dealt(messages, BUSY_FLOWS).items()})
 
 
 def farm(seeds: Path) -> dict[str, int]:

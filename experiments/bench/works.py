@@ -99,7 +99,7 @@ def _messages(size: Sizer) -> list[Work]:
 
 
 def _applications(size: Sizer) -> list[Work]:
-    words, steps = size(1_500_000, 30_000), size(40, 3)
+    words = size(1_500_000, 30_000)
     ours, theirs, by_hand = "smpdc, Counter first", "mpi4py, Counter first", "mpi4py by hand"
     word_index = Work(
         "word-index",
@@ -115,19 +115,20 @@ def _applications(size: Sizer) -> list[Work]:
         [Ratio(PRODUCT, BATCHED, 0.4), Ratio(ours, theirs)],
         write_input=answers.write_text,
     )
-    jacobi = Work(
-        "jacobi",
-        "Jacobi on NumPy tiles, 256 MiB of state",
-        "steps",
-        answers.jacobi,
-        [
-            Contender(PRODUCT, product("jacobi"), steps),
-            Contender(by_hand, _mpi("mpi_jacobi", "jacobi"), steps),
-        ],
-        [Ratio(PRODUCT, by_hand, 0.85)],
-        more_args=(size(8192, 128),),
-    )
-    return [word_index, jacobi]
+
+    def jacobi(name: str, steps: int, goal: float | None) -> Work:
+        contenders = [
+            Contender(PRODUCT, product("jacobi"), size(steps, 3)),
+            Contender(by_hand, _mpi("mpi_jacobi", "jacobi"), size(steps, 3)),
+        ]
+        title = f"Jacobi on NumPy tiles, 256 MiB of state, {steps} steps"
+        goals: list[Ratio | Limit] = [Ratio(PRODUCT, by_hand, goal)]
+        return Work(
+            name, title, "steps", answers.jacobi, contenders, goals, more_args=(size(8192, 128),)
+        )
+
+    # The first and the last commit cost the same however long the job is.
+    return [word_index, jacobi("jacobi", 400, 0.85), jacobi("jacobi-short", 40, None)]
 
 
 def _tasks(size: Sizer) -> list[Work]:
@@ -142,7 +143,7 @@ def _tasks(size: Sizer) -> list[Work]:
         "tasks",
         answers.tasks,
         [
-            Contender(PRODUCT, product("tasks"), size(130_000, 200)),
+            Contender(PRODUCT, product("tasks"), size(400_000, 200)),
             Contender(futures, local_peer("mpi_futures", "tasks", futures_python), size(8000, 50)),
             Contender(pool, local_peer("process_pool", "tasks", python), size(12_000, 50), 3),
             Contender(
@@ -182,8 +183,6 @@ def _tasks(size: Sizer) -> list[Work]:
 
 
 def _placement(size: Sizer) -> list[Work]:
-    terms = answers.terms_lasting(10e-6)
-
     messages, driven = size(400_000, 500), ["--self-driven"]
 
     def pair(
@@ -194,9 +193,7 @@ def _placement(size: Sizer) -> list[Work]:
         if name == "scaling":
             other = Contender("smpdc, one rank", product("busy", ranks=1), messages)
         goals: list[Ratio | Limit] = [Ratio(PRODUCT, other.name, goal)]
-        return Work(
-            name, title, "messages", answers.busy, [ours, other], goals, rounds, (terms, stride)
-        )
+        return Work(name, title, "messages", answers.busy, [ours, other], goals, rounds, (stride,))
 
     skewed = pair("skewed", "Busy flows that all start on one rank", 1.7, 2, 5, driven)
     skewed.goals.append(Limit(PRODUCT, "late_moves", 0, in_every_round=True))

@@ -9,6 +9,7 @@ from smpdc_mpi.core.machine import Seat
 _HORIZON = 4
 _LEAST_GAIN = 0.1
 _COPIED_BYTES_PER_S = 200e6
+_REBUILT_FLOWS_PER_S = 500e3
 _STEALING_PATIENCE_S = 0.05
 
 
@@ -80,11 +81,22 @@ def distance(one: Seat, other: Seat) -> float:
     return 0.06 if one.numa != other.numa else 0.03 if one.l3 != other.l3 else 0.0
 
 
+def _heaviest_first(slots: Sequence[SlotLoad]) -> list[SlotLoad]:
+    """Like ones keep their order: picking those that were measured high would move too few."""
+    measured = [slot.busy for slot in slots if slot.busy]
+    usual = sum(measured) / max(len(measured), 1)
+
+    def weight(slot: SlotLoad) -> float:
+        return usual if usual / 2 < slot.busy < 2 * usual else slot.busy
+
+    return sorted(slots, key=lambda slot: (-weight(slot), slot.cls, slot.slot))
+
+
 def _level(survey: Survey, far: Callable[[Seat, Seat], float]) -> tuple[Proposal, float]:
     """Heaviest slot first, to where load plus distance is least. Also the best gain of a core."""
     ranks, before = survey.ranks, _core_loads(survey.ranks)
     loads, proposal = dict(before), {}
-    for slot in sorted(survey.slots, key=lambda slot: -slot.busy):
+    for slot in _heaviest_first(survey.slots):
         home = ranks[slot.rank]
         if slot.busy and slot.allowed and home.crowded > 0.4:
             cost, to = min(
@@ -107,7 +119,10 @@ def topology(survey: Survey) -> Proposal:
     if not survey.uneven_s:
         return {}
     proposal, gain = _level(survey, distance)
-    copying_s = sum(slot.size_bytes for slot in proposal) / _COPIED_BYTES_PER_S
+    copying_s = sum(
+        slot.size_bytes / _COPIED_BYTES_PER_S + slot.flows / _REBUILT_FLOWS_PER_S
+        for slot in proposal
+    )
     gain_s = gain * _HORIZON * survey.uneven_s
     worth_it = gain >= _LEAST_GAIN and gain_s > survey.move_cost_s + copying_s + survey.threshold_s
     return proposal if worth_it else {}

@@ -11,6 +11,7 @@ from pathlib import Path
 
 # Linux moves under 2 GiB in one call.
 _AT_ONCE_BYTES = 1 << 30
+_STREAMED_BYTES = 16 << 20
 _CANNOT_SYNC_FOLDERS = (errno.EINVAL, errno.ENOTSUP, errno.EBADF)
 
 
@@ -56,8 +57,12 @@ class RealDisk:
             self._make_folder(path.parent)
             file = path.open("xb")
         with file:
+            started = 0
             for piece in pieces:
                 file.write(piece)
+                if durable and (written := file.tell()) - started >= _STREAMED_BYTES:
+                    _start_writing_back(file.fileno(), started, written - started)
+                    started = written
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
@@ -89,6 +94,12 @@ class RealDisk:
     def remove_folder(self, folder: str) -> None:
         with suppress(OSError):
             (self.root / folder).rmdir()
+
+
+def _start_writing_back(descriptor: int, offset: int, size_bytes: int) -> None:
+    """The disk then works while the next piece is hashed, and `fsync` has little left to do."""
+    with suppress(OSError, AttributeError):
+        os.posix_fadvise(descriptor, offset, size_bytes, os.POSIX_FADV_DONTNEED)
 
 
 def sync_folder(folder: Path) -> None:

@@ -18,13 +18,17 @@ class Collector:
         gc.freeze()
         gc.set_threshold(_YOUNG_OBJECTS)
         self._collected_s = time.monotonic()
-        self._peak = _peak_memory()
+        self._peak = self._latest_peak = _peak_memory()
 
     def tidy(self, now_s: float) -> None:
+        peak = _peak_memory()
+        if peak > 2 * self._latest_peak:  # As after loading: this collection is as good as full.
+            self._peak = peak
+        self._latest_peak = peak
         if now_s - self._collected_s > _FULL_COLLECTIONS_APART_S:
-            if _peak_memory() > 2 * self._peak:
+            if peak > 2 * self._peak:
                 gc.unfreeze()
-                self._peak = _peak_memory()
+                self._peak = peak
             self._collected_s = now_s
         gc.collect()
         gc.freeze()

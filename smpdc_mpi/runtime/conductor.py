@@ -104,7 +104,12 @@ class Conductor:
             self.placer.add(rank, report.load)
             if report.load.crowded_s > report.load.window_s / 4:
                 self._link.send_to(self.placer.dozing(), m.Nudge())
-            waiting = report.stock.messages + report.stock.blocked
+            self._weigh_a_move()
+
+    def _weigh_a_move(self) -> None:
+        """Not during a commit: the job would be held for the rest of it, however long that is."""
+        if self._link.epochs.may_seal:
+            waiting = max((r.stock.messages + r.stock.blocked for r in self.reports.values()))
             cost_s = 2 * self._commit_took_s + waiting * _REROUTED_ROW_S
             if moves := self.placer.proposed(self._clock.now_s(), cost_s):
                 self.move(moves)
@@ -211,6 +216,8 @@ class Conductor:
             self._end(Exit.STOPPED, accounts.stop(label, commit, self._setting.stop_reason or ""))
         elif commit.moves_slots:
             self.phase = Phase.LOADING
+        elif self.reports and self.is_steady and not self._setting.paused:
+            self._weigh_a_move()
 
     def _end(self, code: Exit, text: str) -> None:
         self.phase = Phase.OVER

@@ -158,6 +158,7 @@ class Incarnation:
         if self._committer:
             self._committer.call()
         cost_s = clock.cpu_s() - began_s
+        self.engine.meter.sealing_s += cost_s
         for archive in self.engine.archives.values():
             cost_s -= min(archive.table.births * _BIRTH_S, cost_s)
             archive.table.births = archive.table.closures = 0

@@ -28,6 +28,8 @@ class Meter:
         self, archives: dict[int, Archive], handlers: dict[int, Handler], trace: Trace, now_s: float
     ) -> None:
         self.unsampled_s = 0.0
+        self.sealing_s = 0.0
+        """Left out of the next report: it is neither load that can move nor time to spare."""
         self.has_news = True
         self._archives = {cls: a for cls, a in archives.items() if not a.table.spec.built_in}
         self._tables = {
@@ -78,7 +80,7 @@ class Meter:
             for cls, archive in self._archives.items():
                 for number in (n for n, slot in archive.table.slots.items() if slot.flows):
                     slots.setdefault((cls, number), 0)
-        window_s = now_s - self._reported_s
+        window_s, self.sealing_s = max(now_s - self._reported_s - self.sealing_s, 0.0), 0.0
         load = Load(
             window_s,
             min(self._busy_s + self._tasks_s, window_s),

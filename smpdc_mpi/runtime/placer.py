@@ -96,12 +96,14 @@ class Placer:
         return ranks
 
     def add(self, rank: int, load: Load) -> None:
-        (self._idle.add if load.busy_s < load.window_s / 2 else self._idle.discard)(rank)
+        (self._idle.add if load.busy_s <= load.window_s / 2 else self._idle.discard)(rank)
         if rank in self._stale:  # It began before the last move ended.
             self._stale.remove(rank)
         else:
-            self._windows.setdefault(rank, _Window()).add(load)
-            self._fresh.add(rank)
+            window = self._windows.setdefault(rank, _Window())
+            window.add(load)
+            if window.seconds["all"] >= self._setting.options.tuning.report_s / 2:
+                self._fresh.add(rank)
 
     def moved(self, now_s: float) -> None:
         self._threshold = 2 * self._threshold_s(now_s), now_s

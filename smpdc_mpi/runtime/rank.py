@@ -147,8 +147,8 @@ class Rank:
 
     def _take(self, peer: int, message: Any, payload: Any) -> None:
         if take := self._on_ending.get(type(message)):
+            take(peer, message)  # First, so that all ranks free their flows at the same time.
             self._leave_incarnation()
-            take(peer, message)
             self._rounds_at_s = 0.0
         elif self._ending.begun:
             pass

@@ -23,6 +23,7 @@ from smpdc_mpi.store.disk import Disk, discard
 HEADER = ("format", "incarnation", "epoch", "rank", "serial")
 DRAFT = ".draft"
 _JOINED_BYTES = 1 << 20
+_PIECE_BYTES = 32 << 20
 
 
 class PackWriter:
@@ -86,14 +87,15 @@ def _joined(pieces: Iterator[Buffer]) -> Iterator[Buffer]:
     """Few large pieces: after each call into the kernel, this thread queues for the GIL."""
     small = bytearray()
     for piece in pieces:
-        large = memoryview(piece).nbytes >= _JOINED_BYTES
+        view = memoryview(piece)
+        large = len(view) >= _JOINED_BYTES
         if not large:
             small += piece
         if small and (large or len(small) >= _JOINED_BYTES):
             yield small
             small = bytearray()
         if large:
-            yield piece
+            yield from (view[at : at + _PIECE_BYTES] for at in range(0, len(view), _PIECE_BYTES))
     yield small
 
 

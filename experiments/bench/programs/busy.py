@@ -1,4 +1,4 @@
-"""Messages that each cost a fixed sum. With a stride of 2, every flow starts on one rank."""
+"""Messages that each take 10 µs. With a stride of 2, every flow starts on one rank."""
 
 import math
 import time
@@ -10,34 +10,44 @@ from experiments.bench.report import Report, digest
 from experiments.bench.shapes import BUSY_FLOWS
 
 SETTLING_S = 0.5  # Moves this soon after the first still belong to the first levelling.
+WORK_S = 10e-6
+
+
+def spin() -> None:
+    """By the clock, so that a core which is slower for a while does not look like a loss."""
+    until = time.perf_counter() + WORK_S
+    while time.perf_counter() < until:
+        pass
 
 
 class Worker(smp.Flow[int]):
     total: int = 0
     done_s: float = math.inf
 
-    def work(self, terms: int) -> None:
-        self.total += sum(range(terms))
+    def work(self) -> None:
+        spin()
+        self.total += 1
 
-    def keep_working(self, terms: int, times: int) -> None:
-        self.total += sum(range(terms))
+    def keep_working(self, times: int) -> None:
+        spin()
+        self.total += 1
         if times > 1:
-            Worker.at(self.key).keep_working(terms, times - 1)
+            Worker.at(self.key).keep_working(times - 1)
         else:
             self.done_s = time.time()
 
 
-def route(terms: int, stride: int, item: int) -> None:
-    Worker.at(item % BUSY_FLOWS * stride).work(terms)
+def route(stride: int, item: int) -> None:
+    Worker.at(item % BUSY_FLOWS * stride).work()
 
 
-def start(messages: int, terms: int, stride: int, *, self_driven: bool = False) -> None:
+def start(messages: int, stride: int, *, self_driven: bool = False) -> None:
     span.begin()
     if not self_driven:
-        smp.feed(range(messages), partial(route, terms, stride))
+        smp.feed(range(messages), partial(route, stride))
         return
     for flow in range(BUSY_FLOWS):
-        Worker.at(flow * stride).keep_working(terms, len(range(flow, messages, BUSY_FLOWS)))
+        Worker.at(flow * stride).keep_working(len(range(flow, messages, BUSY_FLOWS)))
 
 
 def finish(run: smp.Run) -> None:
