@@ -73,7 +73,7 @@ class MpiNetwork:
         self._landing = mmap.mmap(-1, SMALL_BYTES, flags=mmap.MAP_PRIVATE)
         self._status = mpi.Status()
         self._polls = (self._status,) * _POLLS
-        self._landed = False
+        self._landed = self._unposted = False
         self._posted: Prequest | _Probing = (
             self._small.Recv_init(self._landing)
             if on_one_host
@@ -107,13 +107,15 @@ class MpiNetwork:
         if self._arriving and (message := self._release()):
             return message
         status = self._status
+        if self._unposted:
+            self._unposted = False
+            self._posted.Start()
         while self._landed or self._posted.Test(status):
             self._landed = False
             source, tag = status.source, status.tag
             if tag <= SMALL_BYTES and source not in self._arriving:
-                frame = self._landing[:tag]
-                self._posted.Start()
-                return source, frame, None
+                self._unposted = True  # That can wait until the message has been answered.
+                return source, self._landing[:tag], None
             self._take_in(source, tag)
             self._posted.Start()
             if message := self._release():
@@ -123,11 +125,13 @@ class MpiNetwork:
     def spin(self) -> None:
         """Poll for a few microseconds, or until a message is here, without running any Python."""
         # Not Get_status: after it, MPICH's Test of a persistent request gives no source or tag.
-        if not (self._landed or self.transferring):
+        if not (self._landed or self._unposted or self.transferring):
             self._landed = any(map(self._posted.Test, self._polls))
 
     def has_news(self) -> bool:
         """Whether `receive` may have something. The first poll after a nap can miss it."""
+        if self._unposted:
+            return True
         test, status = self._posted.Test, self._status
         self._landed = self._landed or test(status) or test(status)
         return self._landed or self.transferring

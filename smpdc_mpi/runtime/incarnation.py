@@ -43,7 +43,7 @@ class Incarnation:
         self.gate = Gate(engine.trace, lambda: census.states(engine))
         self._now_s = setting.ports.clock.now_s
         self._owes_settled = True
-        self._probed = self._idle = False
+        self._probed = False
         self._chores_at_s = self._report_at_s = self._must_report_at_s = 0.0
         self._on: dict[type, Callable[[int, Any], None]] = {
             m.Ack: engine.exchange.on_ack,
@@ -90,10 +90,9 @@ class Incarnation:
                 return
             self.seal(None)
         if type(message) is m.Batch:
-            idle, self._idle = self._idle, False
-            self.turns.on_batch(peer, message, payload, idle and self.gate.open)
+            self.turns.is_idle &= self.gate.open
+            self.turns.on_batch(peer, message, payload)
         else:
-            self._idle = False
             self._on[type(message)](peer, message)
             self._chores_at_s = 0.0
 
@@ -109,7 +108,6 @@ class Incarnation:
         if now_s >= self._chores_at_s:
             self._chores(now_s, running)
             worked |= running and bool(engine.queue.count)
-        self._idle = running and not worked
         return worked
 
     def _chores(self, now_s: float, running: bool) -> None:

@@ -25,17 +25,17 @@ class Turns:
         self._clock = setting.ports.clock
         self._wanted_rows = min(_LEAST_ROWS, self._tuning.pressed_rows)
         self._paced_messages = 0
-        self._worked = False
+        self._worked = self._answered = False
+        self.is_idle = False
+        """The last slice found nothing to do, and nothing has come since."""
         self._feed_is_overdue = False
 
-    def on_batch(
-        self, peer: int, batch: Batch, payload: bytes | memoryview | None, at_once: bool
-    ) -> None:
+    def on_batch(self, peer: int, batch: Batch, payload: bytes | memoryview | None) -> None:
         """A small batch that finds the rank idle is answered before any books are kept."""
-        engine = self._engine
+        engine, at_once, self.is_idle = self._engine, self.is_idle, False
         if engine.exchange.channels.take(peer, batch.number, batch.count):
             if at_once and batch.count <= _FEW_ROWS and not (payload or engine.queue.count):
-                self._worked = True
+                self._answered = True
                 engine.dispatcher.run_now(unpack_rows(batch.data))
                 engine.outbox.flush()
             else:
@@ -46,8 +46,8 @@ class Turns:
         """Give everything that can run a turn. Returns whether anything did."""
         engine = self._engine
         most, queue, outbox = self._tuning.slice_rows, engine.queue, engine.outbox
-        worked, self._worked = self._worked, False
-        if worked and here.interrupt and queue.count:  # A batch has had a long turn already.
+        answered, worked, self._answered, self._worked = self._answered, self._worked, False, False
+        if answered and here.interrupt and queue.count:  # A batch has had a long turn already.
             return True
         if queue.count:
             engine.dispatcher.run(most)
@@ -68,7 +68,8 @@ class Turns:
             worked = True
         if engine.tasks.in_hand or engine.tasks.queue.count or engine.effects.ready.count:
             worked |= engine.tasks.step(now_s)
-        return worked
+        self.is_idle = not worked
+        return worked or answered
 
     def _follow_local_chains(self, most: int) -> None:
         """While a few messages beget a few more on this rank, and nobody else is kept waiting."""
