@@ -27,6 +27,7 @@ type Sizer = Callable[[int, int], int]
 PRODUCT = "smpdc"
 BATCHED = "mpi4py, batched by hand"
 SEND = "mpi4py send/recv"
+SEND_ALL = "mpi4py send/recv, own keys too"
 CHARM = "Charm4py"
 ONE_COMMIT = "smpdc, one commit"
 PINNED = "smpdc, pinned"
@@ -67,9 +68,10 @@ def _messages(size: Sizer) -> list[Work]:
         "messages",
         answers.keyed_count,
         [
-            Contender(PRODUCT, product("keyed_count"), size(2_200_000, 5000)),
+            Contender(PRODUCT, product("keyed_count"), size(5_000_000, 5000)),
             Contender(BATCHED, _mpi("mpi_batched", "keyed_count"), size(7_000_000, 5000)),
             Contender(SEND, _mpi("mpi_send", "keyed_count"), size(2_000_000, 5000)),
+            Contender(SEND_ALL, _mpi("mpi_send", "keyed_count_of_all"), size(1_200_000, 5000)),
             Contender(CHARM, networked_peer("charm4py", "keyed_count"), 300_000),
             _slow("Ray", "keyed_count", 3000),
             _slow("Dask", "keyed_count", 1000),
@@ -79,7 +81,7 @@ def _messages(size: Sizer) -> list[Work]:
             Ratio(PRODUCT, BATCHED, 0.5),
             Ratio(PRODUCT, SEND, 3),
             Ratio(PRODUCT, CHARM, 10),
-            *_beside("Ray", "Dask", "DBOS"),
+            *_beside(SEND_ALL, "Ray", "Dask", "DBOS"),
         ],
     )
     ping_pong = Work(
@@ -88,7 +90,7 @@ def _messages(size: Sizer) -> list[Work]:
         "round trips",
         lambda trips: trips,
         [
-            Contender(PRODUCT, product("ping_pong"), size(40_000, 100)),
+            Contender(PRODUCT, product("ping_pong"), size(80_000, 100)),
             Contender(SEND, _mpi("mpi_send", "ping_pong"), size(400_000, 100), 3),
             Contender(CHARM, networked_peer("charm4py", "ping_pong"), 60_000),
             _slow("Ray", "ping_pong", 750),
@@ -175,7 +177,7 @@ def _tasks(size: Sizer) -> list[Work]:
         "Heavy-tailed tasks",
         "tasks",
         lambda count: count,
-        [Contender(PRODUCT, product("heavy_tail"), size(250, 8))],
+        [Contender(PRODUCT, product("heavy_tail"), size(500, 8))],
         [Limit(PRODUCT, "busy_percent", 95, is_floor=True)],
         rounds=3,
     )
@@ -216,7 +218,7 @@ def _placement(size: Sizer) -> list[Work]:
 
 
 def _overheads(size: Sizer) -> list[Work]:
-    messages = size(2_200_000, 5000)
+    messages = size(5_000_000, 5000)
     commits = Work(
         "commits",
         "The cost of commits in the keyed count",

@@ -11,13 +11,14 @@ from pathlib import Path
 
 import click
 
+from smpdc_mpi.cli import options
 from smpdc_mpi.cli.display import Display
-from smpdc_mpi.cli.options import Seconds, Whole
+from smpdc_mpi.cli.options import Seconds
 from smpdc_mpi.core.master import Groups
 from smpdc_mpi.farm.closing import Totals, settle, totals_of
 from smpdc_mpi.farm.corpus import Corpus
 from smpdc_mpi.farm.settings import Settings
-from smpdc_mpi.flows import rows, values
+from smpdc_mpi.flows import values
 from smpdc_mpi.flows.errors import Exit, Halt, Refused
 from smpdc_mpi.host.clock import RealClock
 from smpdc_mpi.host.disk import RealDisk
@@ -64,14 +65,7 @@ _FOLDER = click.Path(file_okay=False, resolve_path=True)
     default=0,
     help="Commit and exit 0 within this time.  [default: 0, no limit]",
 )
-@click.option(
-    "--workers-per-master",
-    type=Whole(1),
-    default=Options.workers_per_master,
-    metavar="W",
-    show_default=True,
-    help="One rank in W + 1 also gathers commits.",
-)
+@options.workers_per_master
 @click.option("--dir", "directory", type=_FOLDER, help="The run directory.  [default: CORPUS.run]")
 @click.option("--fresh", is_flag=True, help="Run every input again, unless this was interrupted.")
 @click.argument("command", metavar="-- TARGET [ARGS]", nargs=-1, required=True)
@@ -104,11 +98,9 @@ def farm(
     if rank == 0:
         _wake(RealDisk(run), {"corpus": place, "command": command}, fresh)
     # The program is this package's own, so an upgrade is no reason to refuse a run.
-    options = Options(fresh=fresh, accept_changes=True, workers_per_master=workers_per_master)
+    how = Options(fresh=fresh, accept_changes=True, workers_per_master=workers_per_master)
     arguments = ["--", place, *command]
-    order = Order(
-        "smpdc_mpi.farm.program", arguments, run, options, deadline_s=wall_timeout_s or None
-    )
+    order = Order("smpdc_mpi.farm.program", arguments, run, how, deadline_s=wall_timeout_s or None)
     masters = Groups(ranks, Groups.needed(ranks, workers_per_master)).masters
     display = _Display(Corpus(settings), run, ranks, masters, bool(wall_timeout_s))
     sys.exit(display.close(run_job(order, display)))
@@ -156,7 +148,7 @@ def _wake(disk: RealDisk, arguments: dict[str, object], fresh: bool) -> None:
     # A message would make an ended run an interrupted one, which --fresh resumes.
     is_discarded = fresh and status.state in ("finished", "failed")
     if stored == arguments and status.head.owner and not is_discarded:
-        message = values.pack_rows([rows.SENT, None, values.encode(("Watch", None, "wake", []))])
+        message = inbox.message("Watch", None, "wake", [])
         inbox.append(disk, RealClock().nonce(), origin.run, message)
 
 

@@ -1,4 +1,4 @@
-"""Parameter types that several commands share."""
+"""Parameters, and their types, that several commands share."""
 
 import math
 import re
@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import click
+
+from smpdc_mpi.runtime.options import Options
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([KMGT])i?)?B?", re.IGNORECASE)
 _LEAST_MEMORY_BYTES = 1 << 16
@@ -53,3 +55,13 @@ class Size(click.ParamType[int]):
         if size_bytes < _LEAST_MEMORY_BYTES:
             self.fail(f"{value} is less than 64K. Write it like 512M or 2G.", param, ctx)
         return size_bytes
+
+
+workers_per_master = click.option(
+    "--workers-per-master",
+    type=Whole(1),
+    default=Options.workers_per_master,
+    metavar="W",
+    show_default=True,
+    help="One rank in W + 1 also gathers commits.",
+)

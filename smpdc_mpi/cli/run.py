@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from smpdc_mpi.cli.options import Seconds, Size, Whole
+from smpdc_mpi.cli.options import Seconds, Size, Whole, workers_per_master
 from smpdc_mpi.core.placement import POLICIES
 from smpdc_mpi.runtime.options import Options
 
@@ -56,14 +56,7 @@ class _Run(click.Command):
     type=Seconds(),
     help="Commit and exit 75 within this time.  [default: the scheduler's end time]",
 )
-@click.option(
-    "--workers-per-master",
-    type=Whole(1),
-    default=Options.workers_per_master,
-    metavar="W",
-    show_default=True,
-    help="One rank in W + 1 also gathers commits.",
-)
+@workers_per_master
 @click.option(
     "--lease-ttl",
     "lease_ttl_s",

@@ -13,7 +13,6 @@ import click
 
 from smpdc_mpi.cli import options
 from smpdc_mpi.core.records import Origin, Shape
-from smpdc_mpi.flows import rows, values
 from smpdc_mpi.flows.errors import BadValue, Refused
 from smpdc_mpi.flows.keys import Key, address_of, plain_key
 from smpdc_mpi.flows.spec import BUILT_IN, label
@@ -44,10 +43,10 @@ def send(directory: Path, flow: str, handler: str, arguments: tuple[str, ...]) -
     shape, key = find_flow(origin, flow)
     _check_call(shape, handler, len(arguments))
     try:
-        frozen = values.encode((shape.name, key, handler, [literal(each) for each in arguments]))
+        message = inbox.message(shape.name, key, handler, [literal(each) for each in arguments])
     except BadValue as error:
         raise Refused(f"An argument cannot be sent: {error}") from None
-    inbox.append(disk, RealClock().nonce(), origin.run, values.pack_rows([rows.SENT, None, frozen]))
+    inbox.append(disk, RealClock().nonce(), origin.run, message)
     # A job may end before it has looked again.
     who = (
         "The running job handles it, or else the next." if running else "The next `run` handles it."

@@ -17,6 +17,7 @@ from smpdc_mpi.flows import rows, values
 from smpdc_mpi.flows.chance import new_identity
 from smpdc_mpi.flows.context import here
 from smpdc_mpi.flows.flow import Flow
+from smpdc_mpi.flows.guards import when
 from smpdc_mpi.flows.keys import address_of, plain_key
 from smpdc_mpi.flows.publishing import write_whole
 from smpdc_mpi.flows.resource import Ticket
@@ -32,6 +33,8 @@ from smpdc_mpi.flows.values import pack_rows, unpack_rows
 from smpdc_mpi.flows.values.digest import digest
 
 _PUBLISHING_RETRIES = 2
+# The state is copied for each request, so further askers wait in the mailbox instead.
+_ASKERS_BYTES = 4096
 
 
 def effect[*Ts, R](
@@ -77,6 +80,7 @@ class Effect(Flow):
     """Plan, identity, retries and timeout of each who waits: packed, as that is quick to store."""
     result: Any = None
 
+    @when(lambda self, *_: len(self.askers) < _ASKERS_BYTES)
     def request(
         self, arguments: bytes, plan: bytes, identity: bytes, retries: int, timeout: float | None
     ) -> None:

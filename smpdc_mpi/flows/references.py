@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 _CACHED_REFERENCES = 1 << 17
 _EVERY_SLOT = b"\xff" * (SLOTS // 8)
+# Shared, so that a send reads no int of its reference's own from memory.
+_SLOT_NUMBERS = tuple(range(SLOTS))
 _KEY_PARTS = frozenset({int, str, bytes})
 
 _IS_SCALAR = (
@@ -164,7 +166,7 @@ class Senders:
 
     def _cached_at(self) -> Callable[..., Reference]:
         cache: dict[Any, Reference] = {}
-        cached, new, slot = cache.get, self._reference, self.slot_of
+        new, slot = self._reference, self.slot_of
 
         def make(key: Any) -> Reference:
             if len(cache) >= _CACHED_REFERENCES:
@@ -172,21 +174,20 @@ class Senders:
             reference = new()
             short_text = type(key) is str and len(key) < rows.SHORT_TEXT
             reference._address = address = key if short_text else address_of(plain_key(key))
-            reference._slot = slot(address)
+            reference._slot = _SLOT_NUMBERS[slot(address)]
             cache[key] = reference
             return reference
 
         def at(key: Any = None) -> Reference:
             # The type comes first: 1.0 and True would find the entry of 1.
-            kind = type(key)
             if not (
-                kind is str
-                or kind is int
+                type(key) is str
+                or type(key) is int
                 or key is None
-                or (kind is tuple and _KEY_PARTS.issuperset(map(type, key)))
+                or (type(key) is tuple and _KEY_PARTS.issuperset(map(type, key)))
             ):
                 key = plain_key(key)
-            return cached(key) or make(key)
+            return cache.get(key) or make(key)
 
         return at
 

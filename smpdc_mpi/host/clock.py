@@ -6,11 +6,9 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal
 
 from smpdc_mpi.flows.context import here
-
-type Wait = Literal["busy", "block", "hybrid"]
+from smpdc_mpi.runtime.options import Wait
 
 _SPIN_S = 0.0002
 _SHORTEST_NAP_S = 0.00003
@@ -50,8 +48,8 @@ class Sleeper:
         with suppress(BlockingIOError):
             os.write(self.rope, b".")
 
-    def doze(self, idle_s: float, most_s: float, has_news: Callable[[], bool]) -> bool:
-        """Nap until there is news, which it returns, or for `most_s`."""
+    def doze(self, idle_s: float, most_s: float, has_news: Callable[[], bool]) -> None:
+        """Nap until there is news, or for `most_s`."""
         most_s = min(most_s, idle_s, _LONGEST_DOZE_S)
         nap_s = max(min(idle_s / 8, _LONGEST_NAP_S), _SHORTEST_NAP_S)
         if nap_s >= _TICK_S / 2:
@@ -59,15 +57,12 @@ class Sleeper:
         while True:
             if select.select(self._bells, (), (), max(min(nap_s, most_s), _SHORTEST_NAP_S))[0]:
                 os.read(self._bell, 1 << 16)
-                return True
-            if has_news():
-                return True
+                return
             most_s -= nap_s
-            if most_s <= 0:
-                return False
+            if has_news() or most_s <= 0:
+                return
 
-    def rouse(self) -> None:
-        """Handlers may be about to run."""
+    def start_ticking(self) -> None:
         if not self._ticking.is_set():
             self._ticking.set()
 

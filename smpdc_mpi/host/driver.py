@@ -22,7 +22,7 @@ from smpdc_mpi.runtime.rank import Rank
 DEADLINE_REASON = "the deadline is near"
 _HOUSEKEEPING_S = 0.05
 # Each wake-up takes the core from the task process, which rings when it has something.
-_BESIDE_A_TASK_S = 0.048
+_BESIDE_A_TASK_S = 0.096
 _TRANSFERS_POLL_OFTENER = 128
 _REBIND_S = 1.0
 _LARGEST_LEAD_S = 30.0
@@ -88,14 +88,13 @@ class Driver:
 
     def drive(self) -> Ended:
         rank, step, now = self.rank, self.rank.step, time.monotonic
-        spin, spin_s, rouse = self.network.spin, self.sleeper.spin_s, self.sleeper.rouse
+        spin, spin_s = self.network.spin, self.sleeper.spin_s
         worked_s = housekeeping_at_s = now()
         while True:
             worked = step()
             now_s = now()
             if worked:
                 worked_s = now_s
-                rouse()
             # The task process shares this rank's core, and must not be spun against.
             elif now_s - worked_s < spin_s and not self.tasks.is_busy:
                 if not rank.eager:
@@ -116,8 +115,7 @@ class Driver:
             idle_s /= _TRANSFERS_POLL_OFTENER
         elif self.tasks.is_busy:
             idle_s, most_s = max(idle_s, _BESIDE_A_TASK_S), min(most_s, _BESIDE_A_TASK_S)
-        if self.sleeper.doze(idle_s, most_s, self.network.has_news):
-            self.sleeper.rouse()
+        self.sleeper.doze(idle_s, most_s, self.network.has_news)
 
     def _keep_house(self, now_s: float) -> None:
         self.witness.tick()

@@ -119,7 +119,8 @@ class _Job:
         witness = self._witness = Witness(testimony, options.lease_ttl_s / 8)
         witness.adopt_shared_memory()
         tasks = self._signals.tasks = RealTasks(loaded, disk.root, witness, sleeper.rope)
-        ports = Ports(network, disk, RealClock(), tasks, partial(self._display.log, number))
+        log = partial(self._display.log, number)
+        ports = Ports(network, disk, RealClock(), tasks, log, sleeper.start_ticking)
         rank = Rank(Setting(ports, self._program, options, binding.seats), job, hosts)
         life = Life(disk, job, number, rank)
         deadline = self._deadline() if number == 0 else None

@@ -10,7 +10,7 @@ import tempfile
 import termios
 import threading
 from contextlib import suppress
-from pathlib import Path
+from io import FileIO
 from typing import IO
 
 from smpdc_mpi.host.launcher import child_environment
@@ -85,9 +85,10 @@ class TaskProcess:
             return 0
 
     @property
-    def is_in_mid_batch(self) -> bool:
-        """Tasks wait behind the running one, and there is room for their outcomes."""
-        return _unread_bytes(self._tokens) > 0 and _unread_bytes(self._outcomes) < _ROOMY_BYTES
+    def is_worth_reading(self) -> bool:
+        """There are outcomes, and either many, or no task waits behind the running one."""
+        size_bytes = _unread_bytes(self._outcomes)
+        return size_bytes >= _ROOMY_BYTES or (size_bytes > 0 and not _unread_bytes(self._tokens))
 
     def frames(self) -> list[tuple[int, bytes]]:
         with suppress(BlockingIOError):
@@ -114,7 +115,7 @@ class TaskProcess:
         for pid in _family(self._process.pid) if self.exit_code is None else ():
             for thread in _threads(pid):
                 with suppress(OSError):
-                    os.sched_setaffinity(int(thread.name), cpus)
+                    os.sched_setaffinity(int(thread), cpus)
 
     def find_strays(self) -> None:
         """Note the process groups that its children have made, so that they end with it too."""
@@ -159,9 +160,9 @@ def _unread_bytes(pipe: int) -> int:
     return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
 
 
-def _threads(pid: int) -> list[Path]:
+def _threads(pid: int) -> list[str]:
     with suppress(OSError):
-        return list(Path(f"/proc/{pid}/task").iterdir())
+        return os.listdir(f"/proc/{pid}/task")  # noqa: PTH208 - ten times a second, so no Path
     return []
 
 
@@ -170,8 +171,8 @@ def _family(pid: int) -> list[int]:
     family = [pid]
     for member in family:
         for thread in _threads(member):
-            with suppress(OSError):
-                family += map(int, (thread / "children").read_bytes().split())
+            with suppress(OSError), FileIO(f"/proc/{member}/task/{thread}/children") as listing:
+                family += map(int, listing.readall().split())
     return family
 
 

@@ -77,7 +77,7 @@ class RealTasks:
         if self._process is None or self.hushed:
             return []
         # Short tasks' outcomes are left to gather: reading a few costs as much as a hundred.
-        if time.monotonic() < self._read_at_s and self._process.is_in_mid_batch:
+        if time.monotonic() < self._read_at_s and not self._process.is_worth_reading:
             return []
         exit_code = self._process.exit_code  # First: what it wrote before dying still counts.
         frames, now_s = self._process.frames(), time.monotonic()

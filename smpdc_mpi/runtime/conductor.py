@@ -108,8 +108,8 @@ class Conductor:
 
     def _weigh_a_move(self) -> None:
         """Not during a commit: the job would be held for the rest of it, however long that is."""
-        if self._link.epochs.may_seal:
-            waiting = max((r.stock.messages + r.stock.blocked for r in self.reports.values()))
+        if self._link.epochs.may_seal and self.placer.has_heard_from_all:
+            waiting = max(r.stock.messages + r.stock.blocked for r in self.reports.values())
             cost_s = 2 * self._commit_took_s + waiting * _REROUTED_ROW_S
             if moves := self.placer.proposed(self._clock.now_s(), cost_s):
                 self.move(moves)
@@ -216,7 +216,7 @@ class Conductor:
             self._end(Exit.STOPPED, accounts.stop(label, commit, self._setting.stop_reason or ""))
         elif commit.moves_slots:
             self.phase = Phase.LOADING
-        elif self.reports and self.is_steady and not self._setting.paused:
+        elif self.is_steady and not self._setting.paused:
             self._weigh_a_move()
 
     def _end(self, code: Exit, text: str) -> None:

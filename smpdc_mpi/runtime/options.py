@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+type Wait = Literal["busy", "block", "hybrid"]
+
 
 @dataclass(frozen=True)
 class Tuning:
@@ -28,6 +30,6 @@ class Options:
     lease_ttl_s: float = 120.0
     memory_bytes: int = 512 << 20
     placement: str = "topology"
-    wait: Literal["busy", "block", "hybrid"] = "hybrid"
+    wait: Wait = "hybrid"
     record: bool = False
     tuning: Tuning = field(default_factory=Tuning)

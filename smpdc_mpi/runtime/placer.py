@@ -114,9 +114,13 @@ class Placer:
         raised_s, at_s = self._threshold
         return max(float(raised_s * 0.5 ** ((now_s - at_s) / _THRESHOLD_HALF_LIFE_S)), _THRESHOLD_S)
 
+    @property
+    def has_heard_from_all(self) -> bool:
+        """Since the last proposal."""
+        return len(self._fresh) == self._engine.leases.ranks
+
     def proposed(self, now_s: float, move_cost_s: float) -> list[Move]:
-        """Once every rank has reported anew."""
-        if len(self._fresh) < self._engine.leases.ranks or self._policy is None:
+        if self._policy is None:
             return []
         self._fresh = set()
         survey = self._survey(now_s, move_cost_s)

@@ -76,3 +76,5 @@ class Ports:
     clock: Clock
     tasks: Tasks
     log: Callable[[str], None]
+    tick: Callable[[], None] = lambda: None
+    """Have `here.interrupt` set every few milliseconds, until the rank next rests."""

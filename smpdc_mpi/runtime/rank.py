@@ -79,10 +79,11 @@ class Rank:
 
     @property
     def next_timer_in_s(self) -> float:
-        incarnation = self.incarnation
-        if incarnation and incarnation.gate.open and (timers := incarnation.engine.timers.heap):
-            return timers[0][0] - self.setting.ports.clock.wall_s()
-        return math.inf
+        if not (self.incarnation and self.incarnation.gate.open):
+            return math.inf
+        engine = self.incarnation.engine
+        due_s = engine.timers.heap[0][0] if engine.timers.heap else math.inf
+        return min(due_s - self.setting.ports.clock.wall_s(), engine.stealing.next_look_in_s)
 
     @property
     def has_refenced(self) -> bool:

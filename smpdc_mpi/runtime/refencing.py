@@ -114,10 +114,8 @@ class Starter:
     def take_over(self) -> Commit:
         """This job's refence; or the head, if the run is finished and there is nothing to do."""
         while True:
-            # Packs come after the first commit, so they are looked for first.
-            absent = no_run(self._disk)
             head, choice = self._ledger.at_head(self._choose) or (None, _Choice(self._wanted, True))
-            if head is None and not isinstance(absent, Refused):
+            if head is None and not isinstance(absent := no_run(self._disk), Refused):
                 raise absent
             if choice is None:
                 assert head is not None

@@ -4,6 +4,8 @@ Nobody polls. A rank counts every other as hungry until it has fed it, and a ran
 tells those who fed it. So the messages grow with the gifts, not with the square of the ranks.
 """
 
+from math import inf
+
 from smpdc_mpi.core.messages import Hungry, Unfed
 from smpdc_mpi.flows import rows
 from smpdc_mpi.flows.rows import CELLS, Row, Rows, each, weight_bytes
@@ -60,6 +62,10 @@ class Stealing:
         following = ((link.rank + offset) % link.size for offset in range(1, link.size))
         self._hungry = dict.fromkeys(following)
         self._feeders: set[int] = set()
+
+    @property
+    def next_look_in_s(self) -> float:
+        return _RECALL_AFTER_S if self._hungry and len(self._runner.in_hand) > 1 else inf
 
     def on_hungry(self, peer: int, _: Hungry) -> None:
         self._hungry[peer] = None

@@ -23,6 +23,8 @@ class Turns:
         self._rank = engine.link.rank
         self._tuning = setting.options.tuning
         self._clock = setting.ports.clock
+        self._tick = setting.ports.tick
+        """Only before more than one handler: for a lone one, it would cost two wake-ups."""
         self._wanted_rows = min(_LEAST_ROWS, self._tuning.pressed_rows)
         self._paced_messages = 0
         self._worked = self._answered = False
@@ -36,6 +38,8 @@ class Turns:
         if engine.exchange.channels.take(peer, batch.number, batch.count):
             if at_once and batch.count <= _FEW_ROWS and not (payload or engine.queue.count):
                 self._answered = True
+                if batch.count > 1:
+                    self._tick()
                 engine.dispatcher.run_now(unpack_rows(batch.data))
                 engine.outbox.flush()
             else:
@@ -50,15 +54,19 @@ class Turns:
         if answered and here.interrupt and queue.count:  # A batch has had a long turn already.
             return True
         if queue.count:
+            if queue.count > 1:
+                self._tick()
             engine.dispatcher.run(most)
             worked = True
         if engine.mailroom.ready:
+            self._tick()
             here.interrupt = False
             engine.delivery.run_ready(most)
             worked = True
         if self._rank in self._setting.drained:
             self._hand_over()
         if engine.feeds.parts and self._may_feed():
+            self._tick()
             here.interrupt = False
             engine.feeds.run(most)
             worked = True
@@ -76,9 +84,11 @@ class Turns:
         engine = self._engine
         buffers, local, queue = engine.outbox.buffers, engine.outbox.local, engine.queue
         remote = [each for each in buffers[: engine.link.size] if each is not local]
-        for _ in range(most):
+        for link in range(most):
             if not 0 < len(local) <= _FEW_ROWS * CELLS or queue.count or any(remote):
                 return
+            if link or len(local) > CELLS:
+                self._tick()
             some = engine.outbox.take_local()
             engine.rows_kept_here += len(some) // CELLS
             engine.dispatcher.run_now(some)

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
-from smpdc_mpi.flows import rows, values
 from smpdc_mpi.flows.errors import Damaged, Refused, StorageFailed
 from smpdc_mpi.sim.checkers import Violation
 from smpdc_mpi.sim.cluster import Cluster
@@ -62,9 +61,9 @@ class Senders:
                 moment = scheduler.random.choice(["write", "link", "names", "open", "sync"])
                 cluster.moments.at(f"{moment} inbox", lambda it: it.freeze(scheduler.about(0.2)))
             scheduler.clock_ahead_s += POLL_S * scheduler.chance(0.3)
-            row = [rows.SENT, None, values.encode(("Total", None, "read", [letter]))]
+            message = inbox.message("Total", None, "read", [letter])
             with suppress(OSError, StorageFailed):
-                inbox.append(disk, cluster.clock.nonce(), run, values.pack_rows(row))
+                inbox.append(disk, cluster.clock.nonce(), run, message)
                 self._confirmed[run].add(letter)
 
     def faults_in(self, run: str, read: list[int]) -> Iterator[tuple[str, str]]:

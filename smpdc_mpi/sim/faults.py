@@ -50,7 +50,7 @@ def draw_options(scheduler: Scheduler, workers_per_master: int | None) -> Option
         workers_per_master=workers_per_master or choice([1, 2, 90]),
         lease_ttl_s=choice([0.4, 120.0, 120.0]),
         memory_bytes=choice([1 << 11, 1 << 14, 512 << 20]),
-        placement=choice(["topology", "stealing", "pinned"]),
+        placement=choice(["topology", "stealing", "pinned", "pinned-1to1"]),
         record=scheduler.chance(0.1),
         tuning=Tuning(
             slice_rows=choice([2, 8, 32]),
@@ -59,6 +59,7 @@ def draw_options(scheduler: Scheduler, workers_per_master: int | None) -> Option
             pressed_tasks=choice([4, 1 << 12]),
             fan_in=choice([2, 3, 8]),
             kept_commits=choice([1, 2, 8]),
+            report_s=choice([0.02, 0.1]),
         ),
     )
 

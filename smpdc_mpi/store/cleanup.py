@@ -1,7 +1,8 @@
 """What the winner of a commit deletes.
 
 Only what that commit superseded, and what older incarnations left unnamed. A file of this or a
-later incarnation that no commit names may be about to be named.
+later incarnation that no commit names may be about to be named. And only names of the kinds
+that a job makes: `--dir` can be a folder that holds other things too.
 """
 
 import re

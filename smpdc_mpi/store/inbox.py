@@ -2,10 +2,14 @@
 
 import hashlib
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
+from smpdc_mpi.flows import values
 from smpdc_mpi.flows.errors import StorageFailed
+from smpdc_mpi.flows.keys import Key
+from smpdc_mpi.flows.rows import SENT
 from smpdc_mpi.store.damage import Missing, damaged
 from smpdc_mpi.store.disk import Disk, read
 from smpdc_mpi.store.series import Series
@@ -28,6 +32,11 @@ def _series(disk: Disk) -> Series:
 
 def _digest(writer: str, run: str, rows: bytes) -> str:
     return hashlib.sha256(f"{writer} {run} ".encode() + rows).hexdigest()
+
+
+def message(cls: str, key: Key, handler: str, arguments: list[Any]) -> bytes:
+    """The encoded row of a message from outside."""
+    return values.pack_rows([SENT, None, values.encode((cls, key, handler, arguments))])
 
 
 def append(disk: Disk, writer: str, run: str, rows: bytes) -> int:

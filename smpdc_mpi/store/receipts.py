@@ -5,6 +5,7 @@ Losing one costs a repeat of its effect, which the resource must bear anyway.
 """
 
 import hashlib
+import re
 from contextlib import suppress
 
 from smpdc_mpi.flows.keys import Address
@@ -12,6 +13,7 @@ from smpdc_mpi.flows.values import pack_rows
 from smpdc_mpi.store.disk import Disk, discard, read
 
 _FOLDER = "receipts"
+_REQUEST = re.compile("[0-9a-f]{64}")
 # A receipt is its job's token, a checksum of request and outcome, and the outcome.
 _TOKEN_BYTES = 8
 _HEAD_BYTES = _TOKEN_BYTES + 32
@@ -52,7 +54,7 @@ def remove(disk: Disk, request: str) -> None:
 
 def sweep(disk: Disk, token: int) -> None:
     """For a finished run. A whole receipt with a higher token would be a later job's."""
-    for request in disk.names(_FOLDER):
+    for request in filter(_REQUEST.fullmatch, disk.names(_FOLDER)):
         with suppress(FileNotFoundError):
             theirs = int.from_bytes(read(disk, f"{_FOLDER}/{request}")[:_TOKEN_BYTES])
             if theirs <= token or outcome(disk, request) is None:

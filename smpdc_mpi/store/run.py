@@ -47,7 +47,8 @@ class Job:
 
 
 def no_run(disk: Disk) -> Exception:
-    if any(name.isdecimal() for name in disk.names("objects")):
+    # In this order: a job that starts just now makes its first commit, and only then packs.
+    if any(name.isdecimal() for name in disk.names("objects")) and not Ledger(disk).head():
         return damaged(disk, "ledger", "is missing or empty, though the run has packs")
     return Refused(f"{disk.label} holds no run. Give the directory that `run` named as it began.")
 

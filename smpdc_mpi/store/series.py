@@ -13,7 +13,7 @@ from smpdc_mpi.flows.errors import StorageFailed
 from smpdc_mpi.store.disk import Disk, discard, read
 
 _NUMBERED = re.compile(r"[0-9]{12}\.json")
-_PRIVATE = ".private"
+_PRIVATE = re.compile(r".+\.\d+\.\d+\.private")
 _TRIES = 100
 
 
@@ -40,7 +40,7 @@ class Series:
     def append(self, number: int, data: bytes, writer: str) -> bool:
         """Whether `data`, which must name its writer, became entry `number`."""
         for attempt in range(_TRIES):
-            private = f"{self.folder}/{writer}.{number}.{attempt}{_PRIVATE}"
+            private = f"{self.folder}/{writer}.{number}.{attempt}.private"
             try:
                 won = self._try_to_append(number, data, private)
             finally:
@@ -87,5 +87,5 @@ class Series:
 
     def _remove_private_files(self) -> None:
         for name in self.disk.names(self.folder):
-            if name.endswith(_PRIVATE):
+            if _PRIVATE.fullmatch(name):
                 discard(self.disk, f"{self.folder}/{name}")

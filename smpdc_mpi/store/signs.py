@@ -1,5 +1,6 @@
 """Signs of life. They let `status` tell a running job from a dead one; no safety rests on them."""
 
+import re
 from contextlib import suppress
 
 import msgspec
@@ -9,6 +10,7 @@ from smpdc_mpi.core.records import Commit
 from smpdc_mpi.store.disk import Disk, discard, read
 
 _FOLDER = "signs"
+_SIGN = re.compile(r"[0-9a-f]{16}\.(json|\d+\.(witness|slow))(\.draft|\.\d+\.tmp)?")
 
 
 class Sign(msgspec.Struct, kw_only=True):
@@ -79,5 +81,5 @@ def slow_ones(disk: Disk, job: str) -> list[Slow]:
 def sweep(disk: Disk, commit: Commit) -> None:
     """A live job whose sign this removes leaves it again within seconds."""
     for name in disk.names(_FOLDER):
-        if not name.startswith(f"{commit.job}."):
+        if _SIGN.fullmatch(name) and not name.startswith(f"{commit.job}."):
             discard(disk, f"{_FOLDER}/{name}")

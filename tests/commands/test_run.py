@@ -184,3 +184,24 @@ def test_each_rank_is_pinned_to_its_own_core_among_the_given_cpus(shell):
     cores = [{core_of[int(cpu)] for cpu in seat.split()} for seat in told]
     assert list(map(len, cores)) == [1] * ranks
     assert len(set.union(*cores)) == ranks
+
+
+def test_a_run_in_a_folder_with_other_files_deletes_none_of_them(shell):
+    program = """
+    import smpdc_mpi as smp
+
+    def tick(left):
+        if left:
+            smp.effect(print, key=left)
+            smp.after(0.01, tick, left - 1)
+
+    def start():
+        tick(40)
+    """
+    shell.write("p.py", program)
+    folders = ("ledger", "objects", "inbox", "receipts", "signs")
+    names = ("2024.pdf", "notes.json", "key.private", "old/a.txt")
+    theirs = [shell.write(f"{folder}/{name}", "mine") for folder in folders for name in names]
+    shell.smpdc("run", "p.py", "--dir", ".", "--commit-interval", 0)
+    assert shell.head(".").floor > 1
+    assert [path.read_text() for path in theirs] == ["mine"] * len(theirs)

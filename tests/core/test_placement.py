@@ -54,3 +54,14 @@ def test_nothing_moves_between_ranks_on_one_core():
     shared = survey([0.5, 0.5], [seat(0), seat(0)])
     assert not is_uneven(shared.ranks, [0, 1])
     assert topology(shared) == {}
+
+
+def test_many_small_flows_cost_as_much_to_move_as_a_large_state():
+    few = survey([0.5, 0.5], size_bytes=10**7)
+    many = replace(few, slots=[replace(slot, flows=2_000_000) for slot in few.slots])
+    assert topology(few)
+    assert topology(many) == {}
+
+
+def test_noise_in_the_measurements_does_not_make_the_halves_unequal():
+    assert len(topology(survey([1.3 / 64, 0.7 / 64] * 32))) == 32

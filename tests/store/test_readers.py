@@ -3,6 +3,7 @@
 import hashlib
 import random
 from contextlib import suppress
+from itertools import count
 
 import h5py
 import pytest
@@ -12,13 +13,16 @@ from records import commit
 
 from smpdc_mpi.core.counts import Trouble
 from smpdc_mpi.core.records import FORMAT
-from smpdc_mpi.flows.errors import Damaged
+from smpdc_mpi.flows.errors import Damaged, Refused
 from smpdc_mpi.host.disk import RealDisk
+from smpdc_mpi.sim.trial import Plot, Trial
 from smpdc_mpi.sim.volume import Volume
 from smpdc_mpi.store import inbox
 from smpdc_mpi.store.ledger import Ledger
 from smpdc_mpi.store.packs import PackWriter
+from smpdc_mpi.store.run import Run
 from smpdc_mpi.store.shelf import Shelf
+from smpdc_mpi.store.verification import verify
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 contents = st.lists(st.binary(min_size=1, max_size=300), min_size=1, max_size=20)
@@ -104,3 +108,12 @@ def test_a_pack_opens_in_plain_h5py(tmp_path, sizes):
     assert [data[offset : offset + size] for offset, size in index[: len(sizes)]] == pieces
     assert not index[len(sizes) :].any()
     assert not any(data[sum(sizes) :])
+
+
+@pytest.mark.parametrize("reader", [Run, verify])
+def test_a_run_that_begins_while_it_is_looked_for_is_not_taken_for_damaged(reader):
+    volume = Trial(0, (), plot=Plot()).run()._disk
+    names, looks = volume.names, count()
+    volume.names = lambda folder: names(folder) if next(looks) else []
+    with pytest.raises(Refused, match="holds no run"):
+        reader(volume)

@@ -108,7 +108,7 @@ def test_a_torn_or_forged_receipt_is_ignored_replaced_and_swept(tmp_path):
         path.write_bytes(bad)
         assert receipts.outcome(disk, ours) is None
     receipts.write(disk, ours, 9, b"again")
-    (tmp_path / "receipts/junk").write_bytes(b"\xff" * 50)
+    (tmp_path / "receipts" / ("f" * 64)).write_bytes(b"\xff" * 50)
     receipts.sweep(disk, 8)
     assert disk.names("receipts") == [ours]
     assert receipts.outcome(disk, ours) == b"again"
@@ -191,3 +191,24 @@ def test_a_fenced_job_cannot_put_an_old_version_back(tmp_path, monkeypatch, noti
     with pytest.raises(TakenOver if notices else FileNotFoundError):
         write_whole(Ticket("run", 1, token=1), str(file), b"old")
     assert (file.read_bytes(), list(tmp_path.iterdir())) == (b"new", [file])
+
+
+def test_many_askers_of_one_key_wait_outside_its_state_and_are_all_answered(bench):
+    bench.write("""
+        class Asker(smp.Flow[int]):
+            def answered(self, result):
+                smp.emit(self.key + result)
+
+        def act(ticket):
+            wait_for("go")
+            return note("acts")
+
+        def start():
+            for key in range(3000):
+                smp.effect(act, key="shared", then=Asker.at(key).answered)
+    """)
+    job = bench.start(np=2)
+    until(lambda: (head := bench.head()) and head.stock.blocked > 2500)
+    bench.touch("go")
+    job.wait(0)
+    assert sorted(bench.results()) == list(range(1, 3001))

@@ -33,6 +33,22 @@ def keyed_count(messages: int) -> Report | None:
     return gathered(began, counts)
 
 
+def keyed_count_of_all(messages: int) -> Report | None:
+    """Every item is a message, as it is for the product."""
+    counts: dict[int, int] = defaultdict(int)
+    send, recv = WORLD.send, WORLD.recv
+    WORLD.Barrier()
+    began = time.time()
+    for first in range(RANK * WINDOW, messages, 2 * WINDOW):
+        for item in range(first, first + WINDOW):
+            key = item % KEYS
+            send((key, 1), key % 2)
+        for _ in range(WINDOW):
+            key, n = recv()
+            counts[key] += n
+    return gathered(began, counts)
+
+
 def ping_pong(trips: int) -> Report | None:
     send, recv = WORLD.send, WORLD.recv
     WORLD.Barrier()
@@ -49,4 +65,4 @@ def ping_pong(trips: int) -> Report | None:
 
 
 if __name__ == "__main__":
-    serve(keyed_count, ping_pong)
+    serve(keyed_count, keyed_count_of_all, ping_pong)

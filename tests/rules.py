@@ -1,0 +1,93 @@
+"""Switching a rule of the protocol off, which the simulator must notice.
+
+Seeds are tried in order, so a change to the runtime may change which one finds the violation. That
+seed must then pass with the rule back on.
+"""
+
+from dataclasses import replace
+
+import pytest
+
+from smpdc_mpi.sim import faults, simulation
+from smpdc_mpi.sim.checkers import Violation
+from smpdc_mpi.sim.trial import Plot, Trial
+
+ONCE, ORDER, WRITER, HISTORY = "exactly once", "order", "one writer", "one history"
+EARLY, MISSING, PROGRESS = "nothing early", "nothing named is missing", "progress"
+SEEDS = 150
+STUCK_S = 0.7
+
+
+def nothing(*_):
+    pass
+
+
+class Brisk(Trial):
+    """It commits and trims as often as it can, and lets a script set ambushes."""
+
+    def __init__(self, seed, inflicts, script=nothing, plot=None, masters_of=None, **tuning):
+        super().__init__(seed, inflicts, 3, masters_of, plot or Plot())
+        self._tuning = {"kept_commits": 1, "slice_rows": 8} | tuning
+        script(self)
+
+    def options(self):
+        options = super().options()
+        tuning = replace(options.tuning, **self._tuning)
+        return replace(options, commit_interval_s=0.0005, memory_bytes=1 << 20, tuning=tuning)
+
+
+class Rule:
+    def __init__(self, monkeypatch):
+        self._monkeypatch = monkeypatch
+        self.set = monkeypatch.setattr
+
+    def wrap(self, owner, name):
+        """Decorates a stand-in, whose first parameter is what it stands in for."""
+        original = getattr(owner, name)
+        return lambda new: self.set(owner, name, lambda *args: new(original, *args))
+
+    def is_missed(self, *invariants, inflicts=(nothing,), **scenario):
+        self.set(simulation, "_STUCK_S", STUCK_S)
+        for seed in range(SEEDS):
+            try:
+                Brisk(seed, inflicts, **scenario).run()
+            except Violation as violation:
+                # Any other crash would be a mistake in the switch.
+                if not isinstance(violation.__cause__, AssertionError | None):
+                    raise
+                if violation.invariant in invariants:
+                    break
+        else:
+            pytest.fail(f"None of {SEEDS} seeds broke {invariants}.")
+        self._monkeypatch.undo()
+        self.set(simulation, "_STUCK_S", STUCK_S)
+        Brisk(seed, inflicts, **scenario).run()
+
+
+def at(moment, fault, skip=0):
+    """A script: `fault` strikes the job that reaches `moment`, after `skip` times that pass."""
+
+    def script(trial, skip=skip):
+        def strike(thread):
+            if skip:
+                script(trial, skip - 1)
+            elif job := next((job for job in trial.jobs if thread in job.threads), None):
+                fault(trial, job)
+
+        trial.cluster.moments.at(moment, strike)
+
+    return script
+
+
+def a_move_in_heavy_traffic(trial):
+    at("Batch", faults.move, skip=trial.cluster.scheduler.random.randrange(3, 30))(trial)
+
+
+def a_kill_in_heavy_traffic(trial):
+    at("sync ledger", faults.kill, skip=trial.cluster.scheduler.random.randrange(2, 5))(trial)
+
+
+def a_slow_channel(trial):
+    """Rank 1 hears of a seal from rank 2, which has sealed already, and not from rank 0."""
+    skip = trial.cluster.scheduler.random.randrange(3, 20)
+    at("Batch", lambda trial, job: job.fabric.block(0, 1, 0.01), skip)(trial)

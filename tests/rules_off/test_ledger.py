@@ -1,0 +1,67 @@
+"""The rules of the ledger and the inbox, each switched off in turn."""
+
+import pytest
+from rules import EARLY, HISTORY, MISSING, ONCE, at, nothing
+
+from smpdc_mpi.sim.disk import SimDisk
+from smpdc_mpi.sim.trial import Plot
+from smpdc_mpi.store import inbox
+from smpdc_mpi.store.cleanup import Janitor
+from smpdc_mpi.store.ledger import Ledger
+from smpdc_mpi.store.series import Series
+
+
+def a_starter_stalls_at(moment):
+    def start_and_stall(trial, _):
+        starter = trial.start().processes[0].thread
+
+        def catch(thread):
+            if thread is starter:
+                thread.freeze(0.1)
+            else:
+                trial.cluster.moments.at(moment, catch)
+
+        trial.cluster.moments.at(moment, catch)
+
+    return at("Batch", start_and_stall)
+
+
+def test_a_writer_lists_the_ledger_after_making_its_private_file(rule):
+    def list_first(self, number, data, private):
+        if self.highest() != number - 1:
+            return False
+        self.disk.write(private, [data])
+        try:
+            self.disk.link(private, self.name(number))
+        except OSError:
+            return self._outcome(number, data)
+        return True
+
+    rule.set(Series, "_try_to_append", list_first)
+    rule.is_missed(HISTORY, script=a_starter_stalls_at("write ledger"))
+
+
+def test_private_files_go_before_any_commit_does(rule):
+    rule.set(Series, "_remove_private_files", nothing)
+    rule.is_missed(HISTORY, script=a_starter_stalls_at("link ledger"))
+
+
+def test_a_refence_is_never_deleted(rule):
+    rule.wrap(Ledger, "trim")(lambda trim, self, head, refences: trim(self, head, set()))
+    rule.is_missed(MISSING)
+
+
+def test_only_older_incarnations_are_swept(rule):
+    rule.set(Janitor, "_is_over", lambda *_: True)
+    rule.is_missed(MISSING, masters_of=1)
+
+
+@pytest.mark.parametrize(("folder", "invariant"), [("objects", MISSING), ("ledger", EARLY)])
+def test_a_folder_is_synced_before_anybody_relies_on_it(rule, folder, invariant):
+    rule.wrap(SimDisk, "sync")(lambda sync, self, name: name.startswith(folder) or sync(self, name))
+    rule.is_missed(invariant)
+
+
+def test_the_entry_at_the_inboxs_cursor_is_kept(rule):
+    rule.set(inbox, "_KEPT", 0)
+    rule.is_missed(ONCE, MISSING, plot=Plot(letters=3))

@@ -1,0 +1,33 @@
+"""The rules of overload, each switched off in turn."""
+
+from rules import ONCE, ORDER, PROGRESS
+
+from smpdc_mpi.core.channels import Channels
+from smpdc_mpi.runtime.outbox import Outbox
+from smpdc_mpi.runtime.turns import Turns
+from smpdc_mpi.sim.trial import Plot
+
+
+def test_staged_sends_join_their_channels_one_queue(rule):
+    @rule.wrap(Outbox, "keep")
+    def _(keep, self):
+        if self._staged:
+            self.flush()
+        keep(self)
+
+    rule.is_missed(ORDER, plot=Plot(flood=True), slice_rows=128)
+
+
+def test_batches_behind_the_window_count_as_unacknowledged(rule):
+    def only_those_flying(self):
+        return {peer: list(channel.flying) for peer, channel in self._peers.items()}
+
+    rule.set(Channels, "kept", only_those_flying)
+    rule.is_missed(ONCE, window_batches=1)
+
+
+def test_credit_stops_sources_only(rule):
+    rule.wrap(Turns, "run_a_slice")(
+        lambda run, self, now_s: self._engine.exchange.has_credit and run(self, now_s)
+    )
+    rule.is_missed(PROGRESS, pressed_rows=8)

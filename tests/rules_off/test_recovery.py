@@ -1,0 +1,106 @@
+"""The rules of recovery and rollback, each switched off in turn."""
+
+import pytest
+from rules import MISSING, ONCE, ORDER, PROGRESS, WRITER, a_kill_in_heavy_traffic, at, nothing
+
+from smpdc_mpi.core import messages as m
+from smpdc_mpi.runtime import rank as ranks
+from smpdc_mpi.runtime.conductor import Conductor
+from smpdc_mpi.runtime.incarnation import Incarnation
+from smpdc_mpi.runtime.rank import Rank
+from smpdc_mpi.runtime.refencing import Starter
+from smpdc_mpi.runtime.tasks import TaskRunner
+from smpdc_mpi.sim import faults
+from smpdc_mpi.sim.trial import Plot
+from smpdc_mpi.store.disk import discard
+from smpdc_mpi.store.ledger import Ledger
+from smpdc_mpi.store.snapshot import Snapshot
+
+
+def test_a_job_that_finds_start_committed_resumes(rule):
+    @rule.wrap(Conductor, "__init__")
+    def _(initialize, self, *args):
+        initialize(self, *args)
+        self._start_is_due = True
+
+    rule.is_missed(ONCE, ORDER, script=at("Committed", faults.start_another))
+
+
+def test_start_is_due_until_it_has_committed(rule):
+    @rule.wrap(Conductor, "__init__")
+    def _(initialize, self, *args):
+        initialize(self, *args)
+        self._start_is_due = self.refence.number == 1
+
+    rule.is_missed(ONCE, script=at("Begin", faults.kill))
+
+
+def test_a_fresh_start_does_not_wipe_the_fence(rule):
+    @rule.wrap(Starter, "take_over")
+    def _(take_over, self):
+        for name in self._disk.names("ledger") if self._options.fresh else ():
+            discard(self._disk, f"ledger/{name}")
+        return take_over(self)
+
+    rule.is_missed(MISSING, plot=Plot(replaced=True))
+
+
+def test_what_a_rank_held_is_routed_before_what_was_on_its_way(rule):
+    @rule.wrap(Snapshot, "lane")
+    def _(lane, self, rank):
+        parcels, held = list(lane(self, rank)), len(self._pending_of(rank).waiting)
+        return parcels[held:] + parcels[:held]
+
+    rule.is_missed(ORDER, script=a_kill_in_heavy_traffic, slice_rows=2, window_batches=1)
+
+
+def test_no_handler_runs_until_all_is_routed_everywhere(rule):
+    @rule.wrap(Incarnation, "recover")
+    def _(recover, self):
+        recover(self)
+        self.gate.open = True
+
+    def restart_with_a_slow_rank(trial, job):
+        """Listener 3 goes from the first rank to a new one, and its old messages come late."""
+        trial.remove(job)
+        fabric = trial.start(4).fabric
+        trial.cluster.moments.at("Begin", lambda _: fabric.block(0, 3, 0.05))
+
+    rule.is_missed(ORDER, script=at("sync ledger", restart_with_a_slow_rank, 2), slice_rows=1)
+
+
+def test_a_rollback_refences_only_on_its_own_jobs_commit(rule):
+    @rule.wrap(ranks, "roll_back")
+    def _(roll_back, ledger, *args):
+        trusting = Ledger(ledger.disk)
+        trusting.check_fence = lambda job: trusting.head()
+        return roll_back(trusting, *args)
+
+    rule.is_missed(WRITER, plot=Plot(raises=True), script=at("Undo", faults.freeze_and_replace))
+
+
+@pytest.mark.parametrize("age", [-1, +1], ids=["older", "newer"])
+def test_traffic_of_another_incarnation_is_not_taken_in(rule, age):
+    @rule.wrap(Rank, "_take")
+    def _(take, self, peer, message, payload):
+        ours = self.incarnation
+        if type(message) is m.Batch and ours and message.incarnation == ours.number + age:
+            message.epoch = message.acknowledged = 0
+            ours.take(peer, message, payload)
+        else:
+            take(self, peer, message, payload)
+
+    def delay_the_news(trial, job):
+        """Rank 2 hears last of the rollback, and rank 1 late of rank 2."""
+        job.fabric.block(0, 2, 0.02)
+        job.fabric.block(2, 1, 0.03)
+
+    rule.is_missed(ONCE, ORDER, PROGRESS, plot=Plot(raises=True), script=at("Undo", delay_the_news))
+
+
+def test_task_results_of_an_older_incarnation_are_dropped(rule):
+    rule.set(TaskRunner, "forget_the_rest", nothing)
+    rule.wrap(TaskRunner, "_take")(
+        lambda take, self, outcomes, now_s: take(self, outcomes[: len(self.in_hand)], now_s)
+    )
+    rule.is_missed(ONCE, plot=Plot(raises=True))
