@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from smpdc_mpi.flows.errors import BadInput
 from smpdc_mpi.flows.sources import MAX_PARTS, Source, spelled
 
-PART_BYTES = 1 << 18
+PART_BYTES = 1 << 20
 CHUNK_BYTES = 1 << 15
 CHECKED_BYTES = 32 << 20
 MAX_LINE_CHARACTERS = 256_000_000
