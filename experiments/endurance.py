@@ -41,13 +41,14 @@ class Sizes:
     commits: int
     flows: int
     messages: int
+    tasks: int
     budget_mib: int
     load_mib: int
     array_bytes: int
 
 
-FULL = Sizes(5000, 100_000, 1_000_000, 64, 1024, 3 * 10**9)
-QUICK = Sizes(100, 10_000, 100_000, 32, 96, 10**8)
+FULL = Sizes(5000, 100_000, 1_000_000, 10_000_000, 64, 1024, 3 * 10**9)
+QUICK = Sizes(100, 10_000, 100_000, 100_000, 32, 96, 10**8)
 
 
 @dataclass(frozen=True)
@@ -163,6 +164,24 @@ def tenfold(sizes: Sizes) -> Section:
     return Section("Ten times the flows or messages", text, table, holds)
 
 
+def many_tasks(sizes: Sizes) -> Section:
+    table, peaks = [["Tasks", "CPU s", "Peak MiB"]], []
+    for count in (sizes.tasks // 10, sizes.tasks):
+        with scratch() as directory:
+            cost = measure(directory, "chores", "--", count)
+            total = smp.open(directory).states("Total")[None]["value"]
+        if total != count * (count - 1) // 2:
+            raise click.ClickException(f"{count:,} tasks gave a wrong answer: {total}")
+        peaks.append(cost.peak_bytes)
+        table.append([f"{count:,}", f"{cost.cpu_s:.1f}", mib(cost.peak_bytes)])
+    text = (
+        "`chores.py` submits a task for each item of a source, and adds up their results. The "
+        "figures are the ranks', without their task processes. Limit: ten times the tasks take at "
+        f"most {MOST_TIMES_BUDGET:.0%} of the memory."
+    )
+    return Section("Many tasks", text, table, peaks[1] <= MOST_TIMES_BUDGET * peaks[0])
+
+
 def overload(sizes: Sizes) -> Section:
     def run(directory: Path, case: str, load_mib: int, code: int = 0) -> Cost:
         memory = f"{sizes.budget_mib}M"
@@ -223,7 +242,7 @@ def giant(sizes: Sizes) -> Section:
 @click.option("--quick", is_flag=True, help="Small sizes, and no report is written.")
 def main(quick: bool) -> None:
     sections = []
-    for experiment in (long_run, tenfold, overload, giant):
+    for experiment in (long_run, tenfold, many_tasks, overload, giant):
         sections.append(experiment(QUICK if quick else FULL))
         print(sections[-1], end="\n\n", flush=True)
     if not quick:

@@ -33,13 +33,7 @@ class Brisk(Trial):
     def options(self):
         options = super().options()
         tuning = replace(options.tuning, **self._tuning)
-        return replace(
-            options,
-            commit_interval_s=0.0005,
-            memory_bytes=1 << 20,
-            placement="pinned",
-            tuning=tuning,
-        )
+        return replace(options, commit_interval_s=0.0005, memory_bytes=1 << 20, tuning=tuning)
 
 
 class Rule:

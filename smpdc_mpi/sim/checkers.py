@@ -66,6 +66,8 @@ class Checkers:
         for each_name in sorted(named):
             if not self._volume.is_durable(each_name):
                 _violated("nothing named is missing", f"{name} names {each_name}, not durable")
+        if any(each.index.pack not in snapshot.packs for s in snapshot.seals for each in s.layers):
+            _violated("nothing named is missing", f"{name} has states in a pack that it lacks")
         if not self._volume.open(name).synced:
             _violated("nothing named is missing", f"{name} was linked before it was synced")
         if not commit.is_refence:
