@@ -1,4 +1,4 @@
-"""Which module globals `start` assigns. It runs once, on one rank, so nobody else sees them."""
+"""Which module globals `start` sets. It runs once, on one rank, so nobody else sees them."""
 
 import ast
 from collections.abc import Iterable, Iterator
@@ -9,16 +9,23 @@ from smpdc_mpi.runtime.local_modules import ModuleCode
 
 type _Functions = dict[str, ast.FunctionDef]
 
+_FILLING = frozenset({"add", "append", "extend", "insert", "setdefault", "update"})
+
 
 def assigned_globals(loaded: Loaded) -> list[str]:
     """Those of `start` and of the functions of its module that it calls, lazy caches aside."""
     start = loaded.module.start
     code = loaded.code.get(getattr(start, "__module__", ""), loaded.code[loaded.module.__name__])
-    return list(_assigned(code, getattr(start, "__name__", "start"), frozenset(loaded.code)))
+    values = getattr(start, "__globals__", {})
+    containers = frozenset(name for name in values if isinstance(values[name], list | dict | set))
+    name = getattr(start, "__name__", "start")
+    return list(_assigned(code, name, frozenset(loaded.code), containers))
 
 
 @lru_cache(maxsize=64)
-def _assigned(code: ModuleCode, start: str, modules: frozenset[str]) -> tuple[str, ...]:
+def _assigned(
+    code: ModuleCode, start: str, modules: frozenset[str], containers: frozenset[str]
+) -> tuple[str, ...]:
     defined = _functions(_scope(code.essence))
     entries = {"start", start}
     called = _called(entries, defined)
@@ -26,6 +33,8 @@ def _assigned(code: ModuleCode, start: str, modules: frozenset[str]) -> tuple[st
     mentioned = _names(elsewhere) - entries
     shared = _called(mentioned, defined)
     aliases = set(_aliases(code.tree, modules))
+    variables = {n.id for n in _scope(code.essence) if isinstance(n, ast.Name) and _bound_name(n)}
+    read_elsewhere = variables & _read_by_functions([*elsewhere, *shared.values()])
     assigned: set[str] = set()
     for name, function in called.items():
         own = _globals_of(function) | _attributes_of(function, aliases)
@@ -39,6 +48,8 @@ def _assigned(code: ModuleCode, start: str, modules: frozenset[str]) -> tuple[st
             is_cache = fills_if_empty and own.isdisjoint(_spellings(*elsewhere, *shared.values()))
         if not is_cache:
             assigned |= own
+        if name not in shared:
+            assigned |= _changed_in_place(function, containers) & read_elsewhere
     return tuple(sorted(assigned))
 
 
@@ -71,8 +82,7 @@ def _globals_of(function: ast.FunctionDef) -> set[str]:
 def _attributes_of(function: ast.FunctionDef, aliases: set[str]) -> set[str]:
     """What it assigns as `config.LIMIT`, where `config` is a module of the program's."""
     nodes = list(_scope(function))
-    hidden = {node.id for node in nodes if isinstance(node, ast.Name) and _bound_name(node)}
-    hidden |= {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+    hidden = _locals_of(function)
     return {
         ast.unparse(node)
         for node in nodes
@@ -80,6 +90,33 @@ def _attributes_of(function: ast.FunctionDef, aliases: set[str]) -> set[str]:
         and isinstance(node.ctx, ast.Store)
         and ast.unparse(node.value) in aliases - hidden
     }
+
+
+def _changed_in_place(function: ast.FunctionDef, containers: frozenset[str]) -> set[str]:
+    """As in `CONFIG["n"] = n` or `PATHS.append(path)`."""
+    changed = set()
+    for node in _scope(function):
+        match node:
+            case ast.Subscript(ast.Name(name), _, ast.Store()):
+                changed.add(name)
+            case ast.Attribute(ast.Name(name), _, ast.Store()):
+                changed.add(name)
+            # On anything but a container, `add` may be a handler, and the call a send.
+            case ast.Attribute(ast.Name(name), method) if name in containers and method in _FILLING:
+                changed.add(name)
+    return changed - _locals_of(function)
+
+
+def _locals_of(function: ast.FunctionDef) -> set[str]:
+    bound = {
+        node.id for node in _scope(function) if isinstance(node, ast.Name) and _bound_name(node)
+    }
+    return bound | {node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)}
+
+
+def _read_by_functions(trees: Iterable[ast.AST]) -> set[str]:
+    functions = [n for tree in trees for n in ast.walk(tree) if isinstance(n, ast.FunctionDef)]
+    return {name for each in functions for name in _spellings(each) - _locals_of(each)}
 
 
 def _aliases(tree: ast.Module, modules: frozenset[str]) -> Iterator[str]:

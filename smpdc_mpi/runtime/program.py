@@ -48,7 +48,7 @@ def prepared(loaded: Loaded, arguments: dict[str, Any]) -> Program:
         )
     if assigned := assigned_globals(loaded):
         raise Refused(
-            f"`start` assigns to the module global {assigned[0]}. It runs once, on one rank, so "
+            f"`start` changes the module global {assigned[0]}. It runs once, on one rank, so "
             "other ranks and later jobs would not see the value.\n"
             "Read the arguments of `start` with smp.args() instead, or keep the value in a flow."
         )

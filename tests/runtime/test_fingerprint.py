@@ -125,3 +125,26 @@ def test_a_lazy_cache_is_no_assignment_by_start(loading, source):
 )
 def test_what_only_the_first_rank_would_see_is_found(loading, source, name):
     assert assigned_globals(loading(source, config="")) == [name]
+
+
+@pytest.mark.parametrize(
+    ("value", "change", "reader", "found"),
+    [
+        ("{}", "C['n'] = n", "C['n']", True),
+        ("[]", "C.append(n)", "len(C)", True),
+        ("type('Config', (), {})", "C.n = n", "C.n", True),
+        ("set()", "C.add(n)", "print()", False),
+        ("{}", "C = {}; C['n'] = n", "C['n']", False),
+        ("{}", "C['n'] = n", "C = 1; print(C)", False),
+        ("{}", "print(C.get(n))", "C['n']", False),
+        ("print", "C.add(n)", "C.add(1)", False),
+    ],
+)
+def test_a_global_changed_in_place_counts_if_others_read_it(loading, value, change, reader, found):
+    source = f"C = {value}\ndef start(n): {change}\n" + HANDLER % reader
+    assert assigned_globals(loading(source)) == ["C"] * found
+
+
+def test_a_memo_that_start_and_handlers_both_fill_is_no_mistake(loading):
+    memo = "M = {}\ndef f(n):\n M[n] = n\n return M[n]\ndef start(): f(1)\n"
+    assert assigned_globals(loading(memo + HANDLER % "f(2)")) == []
