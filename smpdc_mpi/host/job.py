@@ -1,6 +1,5 @@
 """One process of a real job: start MPI, take a seat, load the program, run the rank, end."""
 
-import io
 import sys
 import time
 import traceback
@@ -23,6 +22,7 @@ from smpdc_mpi.host.network import MpiNetwork
 from smpdc_mpi.host.probe import probe
 from smpdc_mpi.host.startup import agree, load_everywhere
 from smpdc_mpi.host.tasks import RealTasks
+from smpdc_mpi.host.terminal import print_whole_lines
 from smpdc_mpi.host.witnessed import Witness
 from smpdc_mpi.runtime.conductor import Progress
 from smpdc_mpi.runtime.ending import Ended
@@ -73,9 +73,7 @@ class _Job:
         self._signals = Signals()
         if launcher.launcher_view():
             launcher.die_with_parent()
-        for stream in (sys.stdout, sys.stderr):
-            if isinstance(stream, io.TextIOWrapper):
-                stream.reconfigure(line_buffering=True, write_through=False)
+        print_whole_lines()
         sys.setswitchinterval(_SWITCH_INTERVAL_S)
         self._network = MpiNetwork()
         launcher.check_world(self._network.size)

@@ -7,7 +7,6 @@ started while a long task runs.
 
 import ctypes
 import faulthandler
-import io
 import os
 import select
 import signal
@@ -25,6 +24,7 @@ from smpdc_mpi.flows.rows import Rows
 from smpdc_mpi.flows.values import unpack_rows
 from smpdc_mpi.host.disk import RealDisk
 from smpdc_mpi.host.launcher import die_with_parent
+from smpdc_mpi.host.terminal import print_whole_lines
 from smpdc_mpi.runtime.loading import revive
 from smpdc_mpi.runtime.local_modules import ModuleCode
 from smpdc_mpi.runtime.worker import Worker
@@ -141,8 +141,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     with suppress(OSError):  # When memory runs out, the kernel is to take a task and not the rank.
         Path("/proc/self/oom_score_adj").write_text("1000")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True)
+    print_whole_lines()
     _Child(*pipes).serve()
 
 

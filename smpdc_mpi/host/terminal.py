@@ -22,6 +22,14 @@ def watching_terminal() -> int | None:
     return _launchers_width(2)
 
 
+def print_whole_lines() -> None:
+    """Also lines that the locale cannot spell: a `print` is no reason for a flow to fail."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            errors = stream.errors if stream.encoding == "utf-8" else "backslashreplace"
+            stream.reconfigure(errors=errors, line_buffering=True, write_through=False)
+
+
 def print_over_the_bar() -> None:
     """Has this rank's lines replace the bar that rank 0 has left on the launcher's terminal."""
     for name, descriptor in (("stdout", 1), ("stderr", 2)):

@@ -205,3 +205,22 @@ def test_a_run_in_a_folder_with_other_files_deletes_none_of_them(shell):
     shell.smpdc("run", "p.py", "--dir", ".", "--commit-interval", 0)
     assert shell.head(".").floor > 1
     assert [path.read_text() for path in theirs] == ["mine"] * len(theirs)
+
+
+def test_printing_what_the_locale_cannot_spell_fails_nothing(shell):
+    program = """
+    import smpdc_mpi as smp
+
+    def say():
+        print("caf\\xe9")
+
+    def start():
+        say()
+        smp.submit(say)
+
+    def finish(run):
+        say()
+    """
+    shell.write("p.py", program)
+    plain = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert shell.smpdc("run", "p.py", env=plain).out == "caf\\xe9\n" * 3
