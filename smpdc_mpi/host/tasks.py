@@ -31,7 +31,7 @@ _MEANT_FOR_THE_JOB = {
     signal.SIGUSR2,
 }
 _DOUBT_S = 0.25
-_STRAYS_S = 0.1
+_STRAYS_S = 0.09  # Each time that a rank which only waits for its task wakes.
 
 
 class RealTasks:
