@@ -90,10 +90,12 @@ def start(case: str, mebibytes: int) -> None:
             smp.feed(range(size_bytes // BLOB_BYTES), to_a_slow_flow)
         case "fan-out-cycle":
             Sink.at(0).split(bytes(BLOB_BYTES), size_bytes // BLOB_BYTES)
-        case "blocked-mailbox" | "blocked-until-sent-to":
+        case "blocked-mailbox" | "blocked-until-sent-to" | "blocked-for-an-hour":
             smp.feed(range(size_bytes // BLOB_BYTES), to_one_gate)
             if case == "blocked-mailbox":
                 smp.when_idle(Sink.all().open)
+            if case == "blocked-for-an-hour":
+                smp.after(3600, Sink.all().open)
         case "many-blocked-mailboxes":
             smp.feed(range(size_bytes // SMALL_BYTES), to_many_gates)
             smp.when_idle(Sink.all().open)

@@ -11,6 +11,7 @@ import inspect
 import operator
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import count
 from types import CodeType
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
@@ -167,15 +168,18 @@ class Senders:
     def _cached_at(self) -> Callable[..., Reference]:
         cache: dict[Any, Reference] = {}
         new, slot = self._reference, self.slot_of
+        # A full cache is emptied only now and then: keys that take turns would never hit.
+        misses = count(1)
 
         def make(key: Any) -> Reference:
-            if len(cache) >= _CACHED_REFERENCES:
-                cache.clear()
             reference = new()
             short_text = type(key) is str and len(key) < rows.SHORT_TEXT
             reference._address = address = key if short_text else address_of(plain_key(key))
             reference._slot = _SLOT_NUMBERS[slot(address)]
-            cache[key] = reference
+            if len(cache) < _CACHED_REFERENCES:
+                cache[key] = reference
+            elif next(misses) % (8 * _CACHED_REFERENCES) == 0:
+                cache.clear()
             return reference
 
         def at(key: Any = None) -> Reference:

@@ -70,7 +70,9 @@ class Depot:
         return self.of_data(pack_rows(rows), len(rows) // CELLS)
 
     def release(self, parcel: Parcel) -> None:
+        """Its contents go at once, as whoever had it may still list it."""
         self.resident_bytes -= self._resident.pop(parcel, 0)
+        parcel.rows = parcel.data = None
         if parcel.block:
             del self._stored[parcel]
 

@@ -154,9 +154,8 @@ def _admitting(table: Table, deliver: _Admit) -> _Admit:
             flow = create(slot, address)
         else:
             slot.dirty[address] = flow
-        if len(hot) >= _MOST_HOT:
-            hot.clear()
-        hot[address] = flow
+        if len(hot) < _MOST_HOT:
+            hot[address] = flow
         return flow
 
     return admit

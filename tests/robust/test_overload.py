@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from jobs import Shell
+from jobs import Shell, until
 from robust.ticking import ENDURING
 
 import smpdc_mpi as smp
@@ -11,12 +11,19 @@ from smpdc_mpi.store.cleanup import named
 BUDGET_MIB, LOAD_MIB = 16, 96
 
 
+def start(shell, case, load_mib, np):
+    options = "--dir", "it.run", "--memory", f"{BUDGET_MIB}M"
+    return shell.start("run", ENDURING / "overload.py", *options, "--", case, load_mib, np=np)
+
+
 def run(shell, case, load_mib=LOAD_MIB, np=None, code=0):
     """The larger rank's peak memory."""
-    options = "--dir", "it.run", "--memory", f"{BUDGET_MIB}M"
-    words = "run", ENDURING / "overload.py", *options, "--", case, load_mib
-    out = shell.smpdc(*words, np=np, code=code).out
+    out = start(shell, case, load_mib, np).wait(code).out
     assert code or f"arrived_bytes={load_mib << 20}\n" in out
+    return peak_bytes(out)
+
+
+def peak_bytes(out):
     return max(map(int, re.findall(r"peak_bytes=(\d+)", out)))
 
 
@@ -52,6 +59,15 @@ def test_a_blocked_mailbox_is_recovered_within_the_budget_and_then_leaves_the_di
     shell.smpdc("send", "it.run", "Sink:1", "open")
     assert run(shell, "blocked-until-sent-to", np=2) < limit_bytes
     assert sum(path.stat().st_size for path in shell.folder.rglob("*.h5")) < 1 << 20
+
+
+def test_a_blocked_mailbox_moves_to_and_fro_within_the_budget(shell, limit_bytes):
+    job = start(shell, "blocked-for-an-hour", LOAD_MIB, np=2)
+    until(lambda: (head := shell.head("it.run")) and head.stock.blocked == LOAD_MIB << 6)
+    for rank in (0, 1):
+        shell.smpdc("move", "it.run", "Sink:1", rank)
+    shell.smpdc("stop", "it.run")
+    assert peak_bytes(job.wait(75).out) < limit_bytes
 
 
 def test_spilled_results_that_are_joined_before_any_commit_leave_no_file_behind(shell):
