@@ -31,6 +31,7 @@ SEND_ALL = "mpi4py send/recv, own keys too"
 CHARM = "Charm4py"
 ONE_COMMIT = "smpdc, one commit"
 PINNED = "smpdc, pinned"
+BARE = "smpdc, without upkeep"
 
 NO_COMMITS = ("--commit-interval", "1e9")
 NO_MOVES = ("--placement", "pinned")
@@ -218,18 +219,19 @@ def _placement(size: Sizer) -> list[Work]:
 
 
 def _overheads(size: Sizer) -> list[Work]:
-    messages = size(5_000_000, 5000)
+    messages = size(4_000_000, 5000)
     commits = Work(
         "commits",
-        "The cost of commits in the keyed count",
+        "The cost of commits and upkeep in the keyed count",
         "messages",
         answers.keyed_count,
         [
             Contender(PRODUCT, product("keyed_count"), messages),
             Contender(ONE_COMMIT, product("keyed_count", *NO_COMMITS), messages),
+            Contender(BARE, product("bare_count", *NO_MOVES), messages),
         ],
-        [Ratio(PRODUCT, ONE_COMMIT, 0.95)],
-        CLOSE_ROUNDS,
+        [Ratio(PRODUCT, ONE_COMMIT, 0.95), Ratio(PRODUCT, BARE, 0.95)],
+        2 * CLOSE_ROUNDS,
     )
     memory = Work(
         "memory",

@@ -6,12 +6,13 @@ import pytest
 
 from experiments.bench import table, turns
 from experiments.bench.model import Measurement
-from experiments.bench.works import BATCHED, PRODUCT, all_works
+from experiments.bench.works import BARE, BATCHED, PRODUCT, all_works
 
 WORKS = {work.name: work for work in all_works(quick=True)}
 # Each of the product's programs once. The other works run the same ones with other options.
 SAMPLES = [
     ("keyed-count", BATCHED),
+    ("commits", BARE),
     ("trivial", PRODUCT),
     ("ping-pong", PRODUCT),
     ("word-index", PRODUCT),

@@ -18,6 +18,8 @@ ORDERS = MODEL["orders"](restart=False) + MODEL["orders"](restart=True)
 REPEAT_FIRST = [order.translate(str.maketrans("NR", "RN")) for order in ORDERS]
 OLD, NEW = Ticket("run", ("pay", 7), 1), Ticket("run", ("pay", 7), 2)
 FORK = multiprocessing.get_context("fork")
+# The other thread is that of pytest-xdist, whose locks the children never take.
+pytestmark = pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
 MODES = [
     {},
     {"isolation_level": None},

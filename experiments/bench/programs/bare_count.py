@@ -1,0 +1,26 @@
+"""The keyed count with the runtime's upkeep cut out, to measure what that costs.
+
+Gone are the trace, load sampling, compaction, the memory budget and the undoing of an item's sends.
+"""
+
+from experiments.bench.programs.keyed_count import finish, start
+from smpdc_mpi.runtime.depot import Depot
+from smpdc_mpi.runtime.meter import Meter
+from smpdc_mpi.runtime.outbox import Outbox
+from smpdc_mpi.runtime.trace import Trace
+from smpdc_mpi.store import compaction
+
+__all__ = ["finish", "start"]
+
+UPKEEP = {
+    Trace: ("note", "pulse", "flush"),
+    Meter: ("sample", "look_at_tasks"),
+    Depot: ("make_room",),
+    Outbox: ("mark", "keep"),
+    compaction: ("victims",),
+}
+
+for owner, names in UPKEEP.items():
+    for name in names:
+        assert hasattr(owner, name)
+        setattr(owner, name, lambda *_, **__: set())
