@@ -75,8 +75,7 @@ class Simulation:
             self.start(self._ranks)
             scheduler.after(_LOOK_S, self._look)
             self._plan_a_fault()
-            # Old jobs are let run to their end, since they may yet do harm.
-            while self.jobs or not self.finished:
+            while not self._is_over():
                 scheduler.advance()
         finally:
             for job in list(self.jobs):
@@ -85,6 +84,13 @@ class Simulation:
                 thread.kill()
             self.cluster.interpreters.restore()
         return Run(self.cluster.volume)
+
+    def _is_over(self) -> bool:
+        """Old jobs are let run to their end, since they may yet do harm."""
+        if self.jobs or not self.finished:
+            return False
+        self.tend()  # A fault may have removed the last job since the last look.
+        return self.finished
 
     def options(self) -> Options:
         """The next job's."""

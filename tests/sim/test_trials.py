@@ -56,3 +56,17 @@ def test_the_campaign_writes_its_report(tmp_path):
     report = (tmp_path / "report.md").read_text()
     assert "| seeds | 2 | 1 |\n| violations | 0 | 0 |" in report
     assert "| 4 | 1 |" in report
+
+
+def test_a_trial_goes_on_if_its_last_job_is_removed_before_the_run_is_replaced():
+    class Late(Trial):
+        def _replace(self):
+            pass
+
+        def judge(self, job, ended):
+            super().judge(job, ended)
+            if not self._run_seed:
+                Trial._replace(self)
+                self.cluster.scheduler.after(1e-6, lambda: self.remove(self.jobs[-1]))
+
+    assert Late(0, (), plot=Plot(replaced=True)).run()._origin.seed == 1
