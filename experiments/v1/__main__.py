@@ -18,7 +18,7 @@ from experiments.v1.figures import Figures
 
 @click.command()
 @click.option("--quick", is_flag=True, help="One tiny size and one round, without Dask.")
-@click.option("--rounds", type=click.IntRange(1), help="Default: up to 7, as fit in 8 minutes.")
+@click.option("--rounds", type=click.IntRange(1), help="Default: 4 to 7, as fit in 8 minutes.")
 @click.option("--peers-python", default=sys.executable, help="Has Dask and NumPy.")
 @click.option("--out", default="artifacts/v1", type=click.Path(file_okay=False, path_type=Path))
 def main(quick: bool, rounds: int | None, peers_python: str, out: Path) -> None:

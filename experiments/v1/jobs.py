@@ -14,6 +14,7 @@ from experiments.bench.processes import Exited, SampleFailed, execute
 from experiments.bench.turns import Settings, obstacle, orders
 from experiments.v1 import faults, samples
 from experiments.v1.contenders import B3, B4, B5, CONTENDERS, Contender
+from experiments.v1.figures import FEWEST_ROUNDS
 from experiments.v1.folder import RUN, Plan, read_readings, read_states
 from experiments.v1.samples import Sample
 from experiments.v1.workloads import SIZES, WORKLOADS, Stage, right_answer
@@ -80,7 +81,8 @@ def measure(settings: Settings, cpus: list[int], chance: random.Random) -> Resul
             _take_turn(job, settings, cpus, results)
         results.rounds += 1
         next_ends_s = 2 * time.monotonic() - round_began_s
-        if settings.rounds is None and next_ends_s - began_s > BUDGET_S:
+        can_judge = results.rounds >= FEWEST_ROUNDS
+        if settings.rounds is None and can_judge and next_ends_s - began_s > BUDGET_S:
             break
     return results
 
