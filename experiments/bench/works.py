@@ -38,7 +38,7 @@ NO_MOVES = ("--placement", "pinned")
 # Ordinary commits, which a move is held against, have to fall between the moves.
 TO_AND_FRO = ("--placement", "to_and_fro", "--commit-interval", "0.03")
 SLOW_ROUNDS = 2
-CLOSE_ROUNDS = 15  # for differences of a few percent
+CLOSE_ROUNDS = 30  # for differences of a few percent
 
 
 def all_works(quick: bool) -> list[Work]:
@@ -231,7 +231,7 @@ def _overheads(size: Sizer) -> list[Work]:
             Contender(BARE, product("bare_count", *NO_MOVES), messages),
         ],
         [Ratio(PRODUCT, ONE_COMMIT, 0.95), Ratio(PRODUCT, BARE, 0.95)],
-        2 * CLOSE_ROUNDS,
+        CLOSE_ROUNDS,
     )
     memory = Work(
         "memory",
