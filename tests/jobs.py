@@ -28,11 +28,15 @@ def until(condition, what="the condition"):
     return value
 
 
-def is_alive(pid):
+def state_of(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
     except OSError:
-        return False
+        return None
+
+
+def is_alive(pid):
+    return state_of(pid) not in (None, "Z")
 
 
 def descendants(pid):

@@ -5,7 +5,7 @@ import signal
 import sys
 
 import pytest
-from jobs import ROOT, Live, until
+from jobs import ROOT, Live, state_of, until
 
 SLURM = ["slurm-srun.sh", "slurm-mpirun.sh"]
 SCRIPTS = [*SLURM, "pbs.sh", "lsf.sh"]
@@ -108,6 +108,8 @@ def test_mpirun_starts_as_many_ranks_as_the_scheduler_gave(batch):
 def test_a_cancelled_job_lets_its_ranks_commit_and_stays_out_of_the_queue(batch, shell, number):
     live = batch.start(UNTIL_TOLD, state="COMPLETING None")
     until(lambda: batch.has("started"))
+    # `timeout` exits at once if a signal comes before it has got back from its fork.
+    until(lambda: all(state_of(pid) == "S" for pid in live.processes()[:2]))
     os.killpg(live.process.pid, number)
     shell.write("told", "")
     live.wait()
