@@ -16,7 +16,7 @@ from unittest.mock import patch
 
 import all_to_all
 import click
-from seeds import ROOT, revision, table
+from reports import ROOT, revision, table
 
 from smpdc_mpi.core.records import Commit
 from smpdc_mpi.program.loader import adopt
@@ -169,7 +169,7 @@ def report(columns: list[dict[str, int]]) -> str:
     heads, *rows = ([name, *(each[name] for each in columns)] for name in columns[0])
     return f"""# A commit, from {heads[1]} to {heads[-1]:,} ranks
 
-Written by `python experiments/scale.py` at revision {revision() or "unknown"}, on the simulator.
+Written by `python experiments/scale.py` at revision {revision()}, on the simulator.
 
 Each rank has one flow, which sends to every other twice. In between, each changes only itself.
 Every run begins on a few ranks less, is killed, resumes on the number given, has a move, is killed

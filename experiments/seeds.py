@@ -1,27 +1,26 @@
 """Run the simulator's campaign, and write artifacts/simulator.md.
 
-    python experiments/seeds.py --seeds 10000 --jobs 2
+    uv run python experiments/seeds.py --seeds 20000 --jobs 2
 
 It exits 1 if any seed breaks an invariant.
 """
 
 import gc
-import subprocess
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import click
+from reports import ROOT, revision, table
 
 from smpdc_mpi.sim import occurrences
 from smpdc_mpi.sim.checkers import Violation
 from smpdc_mpi.sim.faults import FAULTS
 from smpdc_mpi.sim.trial import Trial
 
-ROOT = Path(__file__).parents[1]
 WORKERS_PER_MASTER = 63
 
 
@@ -59,18 +58,6 @@ def large(seed: int, ranks: int) -> Outcome:
     return outcome_of(Trial(seed, ranks=ranks, workers_per_master=WORKERS_PER_MASTER))
 
 
-def table(heads: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
-    def line(cells: Sequence[object]) -> str:
-        return f"| {' | '.join(f'{c:,}' if type(c) is int else str(c) for c in cells)} |"
-
-    return "\n".join([line(heads), line(["---"] * len(heads)), *map(line, rows)])
-
-
-def revision() -> str:
-    command = ["git", "describe", "--always", "--dirty"]
-    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.strip()
-
-
 def report(groups: dict[str, list[Outcome]], command: str) -> str:
     totals = [sum((each.counts for each in group), Counter[str]()) for group in groups.values()]
     violations = [[each.violation for each in group if each.violation] for group in groups.values()]
@@ -94,7 +81,7 @@ def report(groups: dict[str, list[Outcome]], command: str) -> str:
     ]
     sections = [
         "# The simulator's campaign",
-        f"Written by `{command}` at revision {revision() or 'unknown'}. "
+        f"Written by `{command}` at revision {revision()}. "
         "[docs/simulator.md](../docs/simulator.md) says what is simulated and checked.",
         table(["", *groups], summary),
         "## Violations",
@@ -115,12 +102,21 @@ def report(groups: dict[str, list[Outcome]], command: str) -> str:
 
 
 def _collect_seldom() -> None:
-    """At Python's usual pace, the collector takes a fifth of the time."""
-    gc.set_threshold(50_000, 20, 100)
+    """At Python's usual pace, the collector takes a fifth of the time. But only a full collection
+    frees a finished trial, so those must still come."""
+    gc.set_threshold(50_000, 5, 2)
+
+
+def _shown(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
+    """Tell of the progress, and of a violation at once: the campaign takes an hour."""
+    for count, outcome in enumerate(outcomes, 1):
+        if outcome.violation or count % 500 == 0:
+            click.echo(outcome.violation or f"{count:,} seeds", err=True)
+        yield outcome
 
 
 @click.command(help=__doc__)
-@click.option("--seeds", type=click.IntRange(min=1), default=10_000, show_default=True)
+@click.option("--seeds", type=click.IntRange(min=1), default=20_000, show_default=True)
 @click.option("--jobs", type=click.IntRange(min=1), default=2, show_default=True)
 @click.option("--large-seeds", type=click.IntRange(min=0), default=4, show_default=True)
 @click.option("--large-ranks", type=click.IntRange(min=2), default=256, show_default=True)
@@ -133,14 +129,14 @@ def main(seeds: int, jobs: int, large_seeds: int, large_ranks: int, out: Path) -
                 large, range(large_seeds), [large_ranks] * large_seeds
             ),
         }
-        groups = {name: list(outcomes) for name, outcomes in running.items()}
+        groups = {name: list(_shown(outcomes)) for name, outcomes in running.items()}
     command = (
         f"python experiments/seeds.py --seeds {seeds} "
         f"--large-seeds {large_seeds} --large-ranks {large_ranks}"
     )
     out.write_text(report(groups, command))
-    violations = [each.violation for group in groups.values() for each in group if each.violation]
-    click.echo("\n".join([*violations, f"{len(violations)} violations. The report is {out}."]))
+    violations = sum(bool(each.violation) for group in groups.values() for each in group)
+    click.echo(f"{violations} violations. The report is {out}.")
     raise SystemExit(bool(violations))
 
 
