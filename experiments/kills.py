@@ -1,6 +1,6 @@
 """Kill real jobs with SIGKILL, resume them on other numbers of ranks, and audit every step.
 
-python -m experiments.kills --kills 500 --python .venv/bin/python --python OPEN_MPI_VENV/bin/python
+uv run python -m experiments.kills --python .venv/bin/python --python OPEN_MPI_VENV/bin/python
 
 Each interpreter needs smpdc-mpi and one MPI. The report goes to artifacts/kills.md.
 """
@@ -20,11 +20,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 import click
 
-from experiments import relay
-from experiments.relay import Audit, Violation
+from experiments import relay, scripted_relay
+from experiments.ranks import is_rank
+from experiments.relay import Violation
+from experiments.reports import ROOT, revision
+from experiments.waiting import until
 
 STEPS = 300
 KILLS_IN_A_RUN = 12
@@ -34,14 +38,17 @@ VICTIMS = ("one rank", "all ranks", "the launcher")
 INTERVALS = ("adaptive", "0", "0", "0.02", "0.1")
 LONGEST_DELAY_S = 0.2
 PATIENCE_S = 120.0
-REPORT = Path(__file__).parents[1] / "artifacts/kills.md"
+PROGRAMS = {"flows": relay, "a script with a pool, columns and flows": scripted_relay}
+REPORT = ROOT / "artifacts/kills.md"
 
 _ASK = """
 import json
 from smpdc_mpi.host.mpi.library import load_mpi
 from smpdc_mpi.host.launch.mpiexec import find_mpiexec
+from smpdc_mpi.hotpath import IS_COMPILED
 vendor, version = load_mpi().get_vendor()
-print(json.dumps([f"{vendor} {'.'.join(map(str, version))}", find_mpiexec().command("RANKS", [])]))
+name = f"{vendor} {'.'.join(map(str, version))}, {'compiled' if IS_COMPILED else 'Python'} core"
+print(json.dumps([name, find_mpiexec().command("RANKS", [])]))
 """
 
 
@@ -54,7 +61,7 @@ class Mpi:
     @classmethod
     def of(cls, python: str) -> "Mpi":
         python = str(Path(python).absolute())
-        told = subprocess.run([python, "-c", _ASK], stdout=subprocess.PIPE)
+        told = subprocess.run([python, "-c", _ASK], cwd=ROOT, stdout=subprocess.PIPE)
         if told.returncode:
             raise SystemExit(f"{python} cannot run a job. Install smpdc-mpi and an MPI for it.")
         return cls(python, *json.loads(told.stdout))
@@ -66,6 +73,7 @@ class Mpi:
 
 @dataclass(frozen=True)
 class Kill:
+    program: str
     mpi: str
     ranks: int
     masters: int
@@ -80,7 +88,13 @@ class Kill:
 
 class Job:
     def __init__(
-        self, mpi: Mpi, sizes: Sequence[int], folder: Path, chance: random.Random, finish: bool
+        self,
+        program: ModuleType,
+        mpi: Mpi,
+        sizes: Sequence[int],
+        folder: Path,
+        chance: random.Random,
+        finish: bool,
     ) -> None:
         self.ranks, self.interval = chance.choice(sizes), chance.choice(INTERVALS)
         self.masters = chance.choice((1, 2)) if self.ranks > 2 else 1
@@ -88,13 +102,13 @@ class Job:
         self._output = self.diary.with_suffix(".txt")
         self._ledger = folder / "relay.run/ledger"
         self._commit_before = self._newest_commit()
-        words = ["run", relay.__file__]
+        words = ["run", str(program.__file__), "--dir", "relay.run"]
         if self.masters == 2:
             words += ["--workers-per-master", str((self.ranks - 1) // 2)]
         if self.interval != "adaptive":
             words += ["--commit-interval", self.interval]
         # A killed launcher leaves its temporary files behind.
-        env = {"RELAY_DIARY": str(self.diary), "TMPDIR": str(folder)}
+        env = {"RELAY_DIARY": str(self.diary), "TMPDIR": str(folder), "PYTHONPATH": str(ROOT)}
         if finish:
             env["RELAY_FINISH"] = "1"
         self.began_s = time.time()
@@ -114,6 +128,10 @@ class Job:
     def has_worked(self) -> bool:
         return any(path.stat().st_size for path in self.diary.iterdir())
 
+    def has_done_a_round(self) -> bool:
+        """A script's `main` starts after the first handlers, and so do its pool's processes."""
+        return any(b" round " in path.read_bytes() for path in self.diary.iterdir())
+
     def has_committed(self) -> bool:
         """Twice, since its first commit may hold nothing but what it recovered."""
         return self._newest_commit() > self._commit_before + 2 and self.has_worked()
@@ -122,19 +140,23 @@ class Job:
         return max((int(path.stem) for path in self._ledger.glob("*.json")), default=0)
 
     def wait_until(self, condition: Callable[["Job"], bool], what: str) -> None:
-        _until(lambda: self._process.poll() is not None or condition(self), what)
+        until(lambda: self._process.poll() is not None or condition(self), what)
 
     def kill(self, victim: str, chance: random.Random) -> float:
         """Returns the time of the kill, once all processes have ended."""
         if self._process.poll() is not None:
             raise Violation(f"a job ended by itself:\n{self._output.read_text()}")
-        ranks = [int(path.name) for path in sorted(self.diary.iterdir())]
+        ranks = list(filter(is_rank, self._processes()))
         chosen = {"one rank": [chance.choice(ranks)], "all ranks": ranks}
         killed_s = time.time()
         _kill(chosen.get(victim, [self._process.pid]))
-        _until(lambda: self._process.poll() is not None, "the launcher's end")
-        _until(lambda: not any(map(_is_alive, ranks)), "the ranks' end")
+        until(lambda: self._process.poll() is not None, "the launcher's end")
+        until(lambda: not any(map(_is_alive, self._processes())), "the processes' end")
         return killed_s
+
+    def _processes(self) -> list[int]:
+        """All that have imported the program: ranks, and those of tasks and of `main`."""
+        return sorted(int(path.name) for path in self.diary.iterdir())
 
     def finish(self) -> None:
         if self._process.wait(PATIENCE_S):
@@ -151,7 +173,9 @@ MOMENTS: dict[str, Callable[[Job], bool]] = {
     "its takeover": Job.has_taken_over,
     "its first handler": Job.has_worked,
     "its second commit": Job.has_committed,
+    "a round of `main`": Job.has_done_a_round,
 }
+WEIGHTS = {relay: (1, 1, 4, 0), scripted_relay: (1, 1, 1, 6)}
 
 
 def _kill(pids: Sequence[int]) -> None:
@@ -166,23 +190,16 @@ def _is_alive(pid: int) -> bool:
     return False
 
 
-def _until(condition: Callable[[], bool], what: str) -> None:
-    give_up_s = time.monotonic() + PATIENCE_S
-    while not condition():
-        if time.monotonic() > give_up_s:
-            raise Violation(f"waited {PATIENCE_S:g} s in vain for {what}")
-        time.sleep(0.005)
-
-
 def one_run(
-    mpis: Sequence[Mpi], sizes: Sequence[int], folder: Path, chance: random.Random
+    name: str, mpis: Sequence[Mpi], sizes: Sequence[int], folder: Path, chance: random.Random
 ) -> Iterator[Kill]:
     """Kill one job for each of `mpis`, and let a last one finish."""
-    audit = Audit(folder / "relay.run", STEPS)
+    program = PROGRAMS[name]
+    audit = program.Audit(folder / "relay.run", STEPS)
     for mpi in mpis:
         victim, resumes = chance.choice(VICTIMS), bool(audit.committed)
-        [moment] = chance.choices(list(MOMENTS), weights=(1, 1, 4))
-        with Job(mpi, sizes, folder, chance, finish=False) as job:
+        [moment] = chance.choices(list(MOMENTS), WEIGHTS[program])
+        with Job(program, mpi, sizes, folder, chance, finish=False) as job:
             job.wait_until(MOMENTS[moment], moment)
             time.sleep(0 if moment == "its takeover" else chance.uniform(0, LONGEST_DELAY_S))
             killed_s = job.kill(victim, chance)
@@ -190,6 +207,7 @@ def one_run(
         restart_s = loss.first_work_s - job.began_s if resumes and loss.first_work_s else None
         lost_s = max(killed_s - (loss.oldest_lost_s or killed_s), 0.0)
         yield Kill(
+            name,
             mpi.name,
             job.ranks,
             job.masters,
@@ -200,7 +218,7 @@ def one_run(
             loss.lost,
             lost_s,
         )
-    with Job(mpi, sizes, folder, chance, finish=True) as job:
+    with Job(program, mpi, sizes, folder, chance, finish=True) as job:
         job.finish()
     audit.after(job.diary)
     audit.check_finished()
@@ -240,16 +258,18 @@ def report(kills: Sequence[Kill], runs: int, options: str, took_s: float) -> str
         "Every run then finished with the exact answer, and passed `verify`.",
         "",
         f"`python -m experiments.kills --kills {len(kills)} {options}`, with one `--python` "
-        f"for each MPI, took {took_s:.0f} s on {len(os.sched_getaffinity(0))} CPUs "
+        f"for each MPI, at revision {revision()}, took {took_s:.0f} s "
+        f"on {len(os.sched_getaffinity(0))} CPUs "
         f"({platform.machine()}, {platform.system()}, Python {platform.python_version()}). "
         "Jobs with more ranks than CPUs share them. The MPIs take turns within each run.",
         "",
-        f"A job is killed as it recovers, or up to {LONGEST_DELAY_S} s after its first handler or "
-        "second commit, so a long interval's worst loss is not seen. "
+        f"A job is killed as it recovers, or up to {LONGEST_DELAY_S} s after another moment "
+        "of the last table, so a long interval's worst loss is not seen. "
         "Work lost is the time from the "
         "oldest uncommitted handler to the kill. The restart includes the launcher and Python. "
         "Cells give the median / 95th percentile / maximum.",
         "",
+        *_table(kills, "Program", "program"),
         *_table(kills, "MPI", "mpi"),
         *_table(kills, "Ranks", "ranks"),
         *_table(kills, "Masters", "masters"),
@@ -261,7 +281,7 @@ def report(kills: Sequence[Kill], runs: int, options: str, took_s: float) -> str
 
 
 @click.command(help=__doc__)
-@click.option("--kills", "count", type=click.IntRange(min=1), default=500, show_default=True)
+@click.option("--kills", "count", type=click.IntRange(min=1), default=1000, show_default=True)
 @click.option("--python", "pythons", multiple=True, help="Once for each MPI.  [default: this one]")
 @click.option("--ranks", "sizes", type=click.IntRange(min=1), multiple=True, help="To draw from.")
 @click.option("--seed", default=0, show_default=True)
@@ -277,9 +297,10 @@ def main(
         turns = [mpis[n % len(mpis)] for n in range(first, min(first + KILLS_IN_A_RUN, count))]
         chance = random.Random(f"{seed} {first}")
         scratch = tempfile.TemporaryDirectory(prefix="kills", delete=False)
+        program = list(PROGRAMS)[(seed + first // KILLS_IN_A_RUN) % len(PROGRAMS)]
         try:
-            some = list(one_run(turns, sizes or RANKS, Path(scratch.name), chance))
-        except Violation as violation:
+            some = list(one_run(program, turns, sizes or RANKS, Path(scratch.name), chance))
+        except (Violation, TimeoutError) as violation:
             raise SystemExit(f"VIOLATION: {violation}\nIts files are in {scratch.name}") from None
         scratch.cleanup()
         return some

@@ -21,7 +21,7 @@ HEAVY_SENDER = 1
 
 _folder = os.environ.get("RELAY_DIARY")
 _diary = Path(_folder, str(os.getpid())).open("ab", buffering=0) if _folder else None  # noqa: SIM115
-_HOLDS = bool(_folder) and "RELAY_FINISH" not in os.environ
+HOLDS = bool(_folder) and "RELAY_FINISH" not in os.environ
 
 
 def note(work: str) -> None:
@@ -40,7 +40,7 @@ class Sender(smp.Flow[int]):
 
     def step(self) -> None:
         n = self.steps
-        if _HOLDS:
+        if HOLDS:
             time.sleep(STEP_S)
             if n == smp.args().steps - 1:
                 smp.after(STEP_S, self.step)
@@ -78,10 +78,14 @@ def item(number: int) -> None:
     Sink.at(SINKS[number % len(SINKS)]).collect(number)
 
 
-def start(steps: int) -> None:
-    note("start")
+def set_senders_going() -> None:
     for key in SENDERS:
         Sender.at(key).step()
+
+
+def start(steps: int) -> None:
+    note("start")
+    set_senders_going()
 
 
 class Violation(AssertionError):
@@ -110,7 +114,7 @@ class Audit:
         done = [(float(at), work) for at, work in (line.split(" ", 1) for line in lines)]
         if again := self.committed.intersection(work for _, work in done):
             raise Violation(f"committed work was done again: {min(again)}")
-        committed = self._read()
+        committed = self._work_in(smp.open(self._directory))
         if gone := self.committed - committed:
             raise Violation(f"committed work is gone: {min(gone)}")
         self.committed = committed
@@ -119,19 +123,20 @@ class Audit:
         return Loss(min((at for at, _ in done), default=None), len(lost), min(lost, default=None))
 
     def check_finished(self) -> None:
+        if wrong := self._all_work() ^ self._work_in(smp.open(self._directory)):
+            raise Violation(f"the answer is wrong in {len(wrong)} places, such as {min(wrong)}")
+
+    def _all_work(self) -> set[str]:
         steps, items = range(self._steps), range(self._steps * ITEMS_IN_A_FEED)
-        expected = {
+        return {
             "start",
             *(f"step {sender} {n}" for sender in SENDERS for n in steps),
             *(f"take {sink} {sender} {n}" for sink in SINKS for sender in SENDERS for n in steps),
             *(f"{kind} {number}" for kind in ("item", "collect") for number in items),
         }
-        if wrong := expected ^ self._read():
-            raise Violation(f"the answer is wrong in {len(wrong)} places, such as {min(wrong)}")
 
-    def _read(self) -> set[str]:
+    def _work_in(self, run: smp.Run) -> set[str]:
         """The committed work. Every commit, not only the last, must be in order and exact."""
-        run = smp.open(self._directory)
         senders, sinks, results = run.states("Sender"), run.states("Sink"), list(run.results())
         heavy = senders.get(HEAVY_SENDER)
         if heavy and heavy["load"] != load_at(heavy["steps"]):

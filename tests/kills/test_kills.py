@@ -143,6 +143,25 @@ def test_the_audit_notices_work_that_is_done_again_and_a_wrong_answer(relay):
         relay.audit.check_finished()
 
 
+def test_the_scripts_audit_notices_a_call_that_is_made_again(shell, tmp_path_factory):
+    script = importlib.import_module("experiments.scripted_relay")
+    diary = tmp_path_factory.mktemp("diary")
+    env = {"RELAY_DIARY": str(diary), "PYTHONPATH": str(ROOT)}
+    live = shell.start("run", script.__file__, "--", 2, np=2, env=env)
+    until(lambda: any(b" round 0 5" in path.read_bytes() for path in diary.iterdir()))
+    number = shell.head("scripted_relay.run").number
+    until(lambda: shell.head("scripted_relay.run").number > number + 1)
+    live.kill()
+    until(lambda: not any(is_alive(path.name) for path in diary.iterdir()))
+    audit = script.Audit(shell.folder / "scripted_relay.run", 2)
+    audit.after(diary)
+    with pytest.raises(AssertionError, match="the answer is wrong"):
+        audit.check_finished()
+    shell.write(script.CALLS_DIARY, "0 call 3\n")
+    with pytest.raises(AssertionError, match="done again: call 3"):
+        audit.after(tmp_path_factory.mktemp("diary"))
+
+
 def test_the_demo_resumes_on_other_ranks_and_verifies_its_answer(shell):
     for number in range(20):
         shell.write(f"library/m{number}.py", f"def f{number}(x): return x + y\n" * 2000)
@@ -167,7 +186,8 @@ def test_the_demo_resumes_on_other_ranks_and_verifies_its_answer(shell):
 
 
 @pytest.mark.slow
-def test_the_campaign_reports_its_kills(tmp_path):
-    command = [sys.executable, "-m", "experiments.kills", "--kills", "1", "--seed", "1"]
+@pytest.mark.parametrize("seed", ["0", "1"], ids=["flows", "script"])
+def test_the_campaign_reports_its_kills(tmp_path, seed):
+    command = [sys.executable, "-m", "experiments.kills", "--kills", "1", "--seed", seed]
     subprocess.run([*command, "--report", tmp_path / "kills.md"], cwd=ROOT, check=True)
     assert "Jobs killed with SIGKILL: 1. Runs: 1." in (tmp_path / "kills.md").read_text()
