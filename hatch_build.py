@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -21,14 +22,16 @@ OPTIONS += ["-fno-plt", "-DCYTHON_INLINE=inline __attribute__((always_inline))",
 if sys.platform == "darwin":
     OPTIONS += ["-undefined", "dynamic_lookup"]
 OWN_COMPILER = shlex.split(os.environ.get("CC") or "cc")
+# With this, GCC has `make` generate the code on all cores, which is most of the time of an install.
+ON_ALL_CORES = [[*OWN_COMPILER, "-flto=auto"]] if shutil.which("make") else []
 ZIG = [sys.executable, "-m", "ziglang", "cc", "-mcpu=baseline"]
 
 
-def own_compiler_works() -> bool:
+def works(compiler: list[str]) -> bool:
     """A compiler may be there and yet lack the C library's headers, or a linker."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "probe.c").write_text("#include <Python.h>\nint probe;\n")
-        command = [*OWN_COMPILER, *OPTIONS, f"{folder}/probe.c", "-o", f"{folder}/probe.so"]
+        command = [*compiler, *OPTIONS, f"{folder}/probe.c", "-o", f"{folder}/probe.so"]
         try:
             return subprocess.run(command, capture_output=True).returncode == 0
         except OSError:
@@ -45,7 +48,7 @@ class CompileHook(BuildHookInterface[Any]):
     """Puts the compiled module beside its source, and into the wheel."""
 
     def dependencies(self) -> list[str]:
-        return ["ziglang"] if HAS_HEADERS and not own_compiler_works() else []
+        return ["ziglang"] if HAS_HEADERS and not works(OWN_COMPILER) else []
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         # Installers cache a wheel for every Python that its tag allows, and then build no other.
@@ -61,7 +64,7 @@ class CompileHook(BuildHookInterface[Any]):
         build_data["artifacts"].append(f"/{module}")
 
     def _compile(self, module: Path) -> None:
-        compiler = OWN_COMPILER if own_compiler_works() else ZIG
+        compiler = next(filter(works, [*ON_ALL_CORES, OWN_COMPILER]), ZIG)
         if compiler is ZIG:
             self.app.display_warning(f"`{OWN_COMPILER[0]}` cannot compile, so ziglang is used.")
         options = [*OPTIONS, *shlex.split(os.environ.get("CFLAGS", ""))]

@@ -1,8 +1,9 @@
 """An emcee chain that fits a parabola, made durable by one line: the choice of its pool.
 
-mpirun -np 4 python -m smpdc_mpi run examples/chain.py -- --steps 1000
+uv run --group examples mpirun -np 4 python -m smpdc_mpi run examples/chain.py -- --steps 1000
 
-It needs emcee. A resumed job draws the same proposals, and finds their densities in the run.
+It needs emcee, which that group brings, or else `pip install emcee`. A resumed job draws the same
+proposals, and finds their densities in the run.
 """
 
 import emcee

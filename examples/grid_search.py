@@ -1,8 +1,9 @@
 """scikit-learn's `GridSearchCV`, made durable by one line: the choice of joblib's backend.
 
-mpirun -np 4 python -m smpdc_mpi run examples/grid_search.py -- --steps 8
+uv run --group examples mpirun -np 4 python -m smpdc_mpi run examples/grid_search.py -- --steps 8
 
-It needs scikit-learn, and tunes a support vector machine on the digits that come with that.
+It needs scikit-learn, which that group brings, or else `pip install scikit-learn`. It tunes a
+support vector machine on the digits that come with that library.
 """
 
 import joblib

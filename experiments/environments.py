@@ -1,6 +1,5 @@
 """Fresh environments with the project installed, as a user gets them."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -15,8 +14,7 @@ print(vendor, ".".join(map(str, version)))
 
 
 def uv(*words: str | Path) -> None:
-    # Compiling every dependency would take far longer than the one job that follows.
-    subprocess.run(["uv", "-q", *words], env=os.environ | {"UV_COMPILE_BYTECODE": "0"}, check=True)
+    subprocess.run(["uv", "-q", *words], check=True)
 
 
 def install(folder: Path, python: str, *requirements: str) -> Path:

@@ -3,17 +3,22 @@
 `python experiments/installs.py [PYTHON...]` tests the last commit, outside the checkout, on Python
 3.12, 3.13 and 3.14 unless told. Name two at least. It needs uv, git, GCC and Debian's openmpi-bin,
 and compiles the core some twenty times.
+
+`python experiments/installs.py --first-run` only times the way from a clone to the README's first
+answer, and writes artifacts/first-run.md. It takes about a minute, and wants a quiet machine.
 """
 
 import json
 import os
 import re
+import resource
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tarfile
 import tempfile
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -25,6 +30,8 @@ SMALL_FOLDER = Path(sysconfig.get_path("stdlib"), "json")
 OLD_PLATFORM = "x86_64-manylinux_2_28"
 CORE = "smpdc_mpi/hotpath/cython"
 SMALL_DEMO = ("run", "smpdc_mpi.demo", "--", SMALL_FOLDER)
+PYTEST = ("uv", "run", "--group=dev", "pytest", "-n0")
+FIRST_COMMAND = ("uv", "run", "mpirun", "-np", "2", "python", "-m", "smpdc_mpi")
 
 
 @dataclass(frozen=True)
@@ -151,6 +158,7 @@ class Terminal:
     def __init__(self, folder: Path, **variables: str) -> None:
         self.folder, self.rows = folder, list[str]()
         unset = ("VIRTUAL_ENV", "PYTHONPATH", "CC", "CFLAGS", "SMPDC_PURE_PYTHON")
+        unset += ("PYTHONDONTWRITEBYTECODE",)
         self.environment = {name: value for name, value in os.environ.items() if name not in unset}
         self.environment |= variables
 
@@ -203,7 +211,7 @@ def without_a_working_compiler(scratch: Path, python: str) -> list[str]:
     path = path_without_a_compiler(scratch / "bin")
     terminal = Terminal(clone_into(scratch / "clone"), UV_PYTHON=python, PATH=path)
     terminal.expect("ziglang", "`uv run` in a fresh clone, with no compiler or linker on `PATH`")
-    terminal.run("uv", "run", "pytest", "-n0", "tests/launch/test_packaging.py")
+    terminal.run(*PYTEST, "tests/launch/test_packaging.py")
     broken = scratch / "bin" / "cc"
     broken.write_text(f'#!/bin/sh\nPATH={os.defpath} exec gcc -nostdinc "$@"\n')
     broken.chmod(0o755)
@@ -225,7 +233,7 @@ def without_headers(scratch: Path, python: str) -> list[str]:
     bare, headers = python_without_headers(scratch / "python", python)
     with_uv = Terminal(clone_into(scratch / "clone"), UV_PYTHON=str(bare))
     notice = with_uv.expect("twin", "`uv run` in a fresh clone, on a Python without headers")
-    with_uv.run("uv", "run", "pytest", "-n0", "tests/launch/test_packaging.py", "tests/hotpath")
+    with_uv.run(*PYTEST, "tests/launch/test_packaging.py", "tests/hotpath")
 
     path = f"{scratch / 'venv/bin'}{os.pathsep}{os.defpath}"
     with_pip = Terminal(scratch, PATH=path, CC="no-such-compiler")
@@ -243,6 +251,52 @@ def without_headers(scratch: Path, python: str) -> list[str]:
     case = f"Then the headers, and again with `{pip_options}`, while `CC` names a missing compiler"
     with_pip.expect("ziglang", case, ())
     return with_uv.rows + with_pip.rows
+
+
+def clocks_s() -> tuple[float, float]:
+    """The wall clock, and the processor time of all children that have ended."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.monotonic(), usage.ru_utime + usage.ru_stime
+
+
+def time_first_run(folder: Path) -> str:
+    """Fails if a later `uv run` builds or prints anything. Gives the row of the report."""
+    before = clocks_s()
+    terminal = Terminal(clone_into(folder))
+    assert "Verified" in terminal.run(*FIRST_COMMAND)
+    first = clocks_s()
+    shutil.rmtree(folder / "demo.run")
+    assert "Verified" in terminal.run(*FIRST_COMMAND)
+    second = clocks_s()
+    assert terminal.run("uv", "run", "python", "-c", _NAME_THE_CORE) == "GCC\n"
+    megabytes = int(terminal.run("du", "-s", "--block-size=1MB", ".venv").split()[0])
+    packages = len(list(folder.glob(".venv/lib/*/site-packages/*.dist-info")))
+    times_s = (first[0] - before[0], first[1] - before[1], second[0] - first[0])
+    cells = (*(f"{each_s:.1f} s" for each_s in times_s), f"{megabytes} MB", str(packages))
+    return f"| {' | '.join(cells)} |"
+
+
+def first_run(repeats: int = 3) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        Terminal(clone_into(Path(name, "warming"))).run("uv", "sync")
+        table = "\n".join(time_first_run(Path(name, str(number))) for number in range(repeats))
+    report = f"""\
+# From a clone to a verified answer
+
+`python experiments/installs.py --first-run` wrote this page, on {os.cpu_count()} CPUs.
+
+Each row is a fresh `git clone`, and then `{" ".join(FIRST_COMMAND)}`.
+That resolves and installs the packages, compiles the core, runs the demo and verifies its answer.
+An install before the first row filled uv's cache, so no package was downloaded.
+
+| Clone to answer | Its CPU time | The command again | Size of `.venv` | Packages |
+| --- | --- | --- | --- | --- |
+{table}
+
+In each clone, a later `uv run` built nothing and printed nothing of its own.
+"""
+    (ROOT / "artifacts" / "first-run.md").write_text(report)
+    print(table)
 
 
 def main(pythons: list[str]) -> None:
@@ -297,4 +351,7 @@ With a wrong option in `CFLAGS`, the install failed with a message that names `C
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["3.12", "3.13", "3.14"])
+    if sys.argv[1:] == ["--first-run"]:
+        first_run()
+    else:
+        main(sys.argv[1:] or ["3.12", "3.13", "3.14"])

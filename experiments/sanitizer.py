@@ -37,7 +37,7 @@ def build(clone: Path, with_overrun: bool = False) -> None:
         source = clone / "smpdc_mpi/hotpath/cython/capi.pyx"
         source.write_text(source.read_text().replace(ROOM_CHECK, OFF_BY_ONE))
     environment = os.environ | {"CC": "gcc", "CFLAGS": CFLAGS, "VIRTUAL_ENV": ""}
-    subprocess.run(["uv", "-q", "sync"], cwd=clone, env=environment, check=True)
+    subprocess.run(["uv", "-q", "sync", "--group=dev"], cwd=clone, env=environment, check=True)
 
 
 def run_sanitized(clone: Path, *command: str) -> None:

@@ -1,8 +1,8 @@
 """Kill each example at random, resume it on other numbers of ranks, and compare its output.
 
-python -m experiments.scripts --kills 10
+uv run --group examples python -m experiments.scripts --kills 10
 
-The report goes to artifacts/scripts.md. It needs emcee and scikit-learn.
+The report goes to artifacts/scripts.md. It needs emcee and scikit-learn, which that group brings.
 """
 
 import os

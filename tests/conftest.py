@@ -1,3 +1,4 @@
+import os
 import signal
 import sys
 
@@ -7,6 +8,8 @@ from jobs import Shell
 
 # A shell's background job ignores Ctrl-C, and so would every process that a test starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Hundreds of processes start, and each would compile the package and its libraries again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture
