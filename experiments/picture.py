@@ -1,6 +1,7 @@
 """The README's timeline, from real jobs: `python -m experiments.picture` writes docs/timeline.png.
 
-It is also the program. Its busy flows all start on rank 0, and tasks follow in a second phase.
+It is also the program. Its busy flows all start on rank 0, and tasks follow in a second phase. The
+first job has two ranks and is killed, and the second has three.
 """
 
 import subprocess
@@ -10,7 +11,10 @@ import time
 from pathlib import Path
 
 import smpdc_mpi as smp
+from experiments.waiting import until
+from smpdc_mpi.host.disk import RealDisk
 from smpdc_mpi.host.launch.mpiexec import find_mpiexec
+from smpdc_mpi.store.ledger import Ledger
 
 ROOT = Path(__file__).parents[1]
 WALKERS, STEPS, TASKS = 8, 350, 14
@@ -43,13 +47,22 @@ def submit_tasks() -> None:
         smp.submit(compute, 0.15)
 
 
+def committed_steps(run: Path) -> int:
+    head = Ledger(RealDisk(run)).head()
+    return head.life.messages if head else 0
+
+
 def main() -> None:
     smpdc = [sys.executable, "-m", "smpdc_mpi"]
     with tempfile.TemporaryDirectory() as folder:
-        run = f"{folder}/skewed.run"
-        job = find_mpiexec().command(2, [*smpdc, "run", __file__, "--dir", run])
-        for limit in (["timeout", "--foreground", "-s", "KILL", "3.2"], []):
-            subprocess.run([*limit, *job], check=not limit)
+        run = Path(folder, "skewed.run")
+        program = [*smpdc, "run", __file__, "--dir", str(run)]
+        with subprocess.Popen(find_mpiexec().command(2, program)) as first:
+            try:
+                until(lambda: committed_steps(run) > WALKERS * STEPS // 3)
+            finally:
+                first.kill()
+        subprocess.run(find_mpiexec().command(3, program), check=True)
         subprocess.run([*smpdc, "trace", run, ROOT / "docs/timeline.png"], check=True)
 
 

@@ -128,7 +128,7 @@ def test_a_kill_at_each_phase_of_a_move_resumes_to_the_exact_answer_and_replays(
     pairs.smpdc("trace", "pairs.run", "trace.json")
     events = json.loads((pairs.folder / "trace.json").read_text())["traceEvents"]
     names = [event["name"] for event in events]
-    assert (names.count("kill"), names.count("refence")) == (11, 12)
+    assert (names.count("kill"), names.count("job starts")) == (11, 12)
     assert {"load", "commit"} <= set(names)
     pairs.smpdc("trace", "pairs.run", "trace.svg")
     assert ElementTree.parse(pairs.folder / "trace.svg").getroot().tag.endswith("svg")
