@@ -60,7 +60,7 @@ def launch(
     """Run COMMAND under the launcher of mpi4py's MPI, and again after a lost rank.
 
     Without COMMAND, runs the demo. SIGTERM, SIGINT, SIGUSR1 and SIGUSR2 make the ranks commit and
-    exit 75.
+    exit 75. The command's --deadline or --wall-timeout is for all restarts together.
 
     \b
     Example:
@@ -73,4 +73,16 @@ def launch(
     if flags and command[:1] not in (("run",), ("farm",)):
         raise click.UsageError(f"{flags[0]} is for the commands `run` and `farm`. Name one.")
     program = [sys.executable, *options(), "-m", "smpdc_mpi", *command[:1], *flags, *command[1:]]
-    sys.exit(run_job(program, ranks, restarts, partial(click.echo, err=True), hosts, srun))
+    say, deadline_s = partial(click.echo, err=True), _deadline_s(command) if restarts else None
+    sys.exit(run_job(program, ranks, restarts, say, hosts, srun, deadline_s))
+
+
+def _deadline_s(command: tuple[str, ...]) -> float | None:
+    """The time limit in the command's own options. Mistakes in them are for its ranks to report."""
+    from smpdc_mpi.cli import smpdc
+
+    name, *words = command or ("",)
+    if not (found := smpdc.get_command(click.get_current_context(), name)):
+        return None
+    given = found.make_context(name, words, resilient_parsing=True).params
+    return given.get("deadline_s") or given.get("wall_timeout_s")

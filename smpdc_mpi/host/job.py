@@ -14,6 +14,7 @@ from smpdc_mpi.flows.errors import Exit, Halt, TakenOver
 from smpdc_mpi.flows.values import DecodeMode
 from smpdc_mpi.host.clock import RealClock
 from smpdc_mpi.host.cpus.affinity import Affinity
+from smpdc_mpi.host.deadline import Deadline
 from smpdc_mpi.host.disk import RealDisk, ThreadedDisk
 from smpdc_mpi.host.filesystem_check import probe
 from smpdc_mpi.host.finish import RENEWALS_PER_TTL, FirstRankWatch, exit_code_of
@@ -23,7 +24,7 @@ from smpdc_mpi.host.idle_wait import IdleWait
 from smpdc_mpi.host.initial_state import InitialState, begin
 from smpdc_mpi.host.interpreter import hash_seed
 from smpdc_mpi.host.launch import environment, slurm
-from smpdc_mpi.host.main_loop import Deadline, MainLoop
+from smpdc_mpi.host.main_loop import MainLoop
 from smpdc_mpi.host.malloc_tuning import keep_freed_memory
 from smpdc_mpi.host.mpi.library import load_mpi
 from smpdc_mpi.host.mpi.network import MpiNetwork
@@ -114,6 +115,7 @@ def _no_run() -> Run:
 
 def _deadline(request: JobRequest, began_s: float) -> Deadline | None:
     if request.deadline_s is not None:
+        began_s -= environment.since_launch_s()
         return Deadline(began_s, began_s + request.deadline_s)
     if (ends_s := slurm.end_time()) is not None:
         return Deadline(began_s, time.monotonic() + ends_s - time.time())

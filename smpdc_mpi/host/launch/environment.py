@@ -15,6 +15,8 @@ from typing import Literal
 from smpdc_mpi.flows.errors import Refused
 
 OUTCOME_VARIABLE = "SMPDC_OUTCOME_FILE"
+# A duration, since the clocks of two hosts may differ.
+SINCE_LAUNCH_VARIABLE = "SMPDC_SECONDS_SINCE_LAUNCH"
 
 # srun comes last: inside an allocation, mpirun starts its daemons with it.
 _LAUNCHERS = (
@@ -31,7 +33,7 @@ _OF_A_RANK = re.compile(
     r"|FILE_LOCATION|PARENT_PORT|TOOL_NAME|VERSION)"
     # Libraries take SLURM_NTASKS to mean that the others are there, so all of them go.
     r"|SLURM_(NTASKS|NPROCS|PROCID|GTIDS|TASK_PID|STEP|SRUN_COMM_|CPU_BIND|PMI)"
-    rf"|{OUTCOME_VARIABLE}"
+    rf"|{OUTCOME_VARIABLE}|{SINCE_LAUNCH_VARIABLE}"
 )
 # The exceptions: what a program picks its GPU by, and what the user has set.
 _LOCAL_OR_SETTING = re.compile(
@@ -116,6 +118,11 @@ def die_with_parent(parent_pid: int | None = None, by: int = signal.SIGKILL) -> 
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(by))
     if os.getppid() != parent_pid:
         os.kill(os.getpid(), signal.SIGKILL)
+
+
+def since_launch_s() -> float:
+    """How long `smpdc launch`, if it started this job, had been running by then."""
+    return float(os.environ.get(SINCE_LAUNCH_VARIABLE, 0))
 
 
 def report_outcome(word: Literal["started", "silent", "stopped", "ended"]) -> None:

@@ -11,10 +11,16 @@ from math import inf
 from pathlib import Path
 
 from smpdc_mpi.flows.errors import Exit, Refused
+from smpdc_mpi.host.deadline import Deadline
 from smpdc_mpi.host.launch import slurm
 from smpdc_mpi.host.launch.batch_node import batch_node_watched
-from smpdc_mpi.host.launch.environment import OUTCOME_VARIABLE, die_with_parent, launcher_view
-from smpdc_mpi.host.launch.hosts import hosts_that_answer, ranks_left
+from smpdc_mpi.host.launch.environment import (
+    OUTCOME_VARIABLE,
+    SINCE_LAUNCH_VARIABLE,
+    die_with_parent,
+    launcher_view,
+)
+from smpdc_mpi.host.launch.hosts import ANSWER_S, hosts_that_answer, ranks_left
 from smpdc_mpi.host.launch.mpiexec import Hosts, Launcher, end_launcher, find_mpiexec, find_srun
 from smpdc_mpi.host.signals import STOP_SIGNALS
 from smpdc_mpi.host.watchdog.handle import Watchdog
@@ -30,14 +36,18 @@ def launch(
     say: Callable[[str], None],
     hosts: Hosts | None = None,
     srun: bool = False,
+    deadline_s: float | None = None,
 ) -> int:
-    """Run `program` on so many ranks, at most `restarts` + 1 times. Gives the last exit code."""
+    """Run `program` on so many ranks, at most `restarts` + 1 times. Gives the last exit code.
+
+    `deadline_s` is the program's own. It counts from now, for all of its jobs together.
+    """
     if (view := launcher_view()) and view[1] > 1:
         raise Refused(
             f"`launch` starts a launcher itself, but is running as one of {view[1]} ranks.\n"
             "Run it without mpirun or srun in front."
         )
-    jobs = _Jobs(find_srun() if srun else find_mpiexec(), program, say)
+    jobs = _Jobs(find_srun() if srun else find_mpiexec(), program, say, deadline_s)
     for number in STOP_SIGNALS:
         signal.signal(number, jobs.stop)
     try:
@@ -60,9 +70,15 @@ class _Jobs:
     """Runs the launcher, one job at a time, and passes stop signals on to it."""
 
     def __init__(
-        self, launcher: Launcher, program: Sequence[str], say: Callable[[str], None]
+        self,
+        launcher: Launcher,
+        program: Sequence[str],
+        say: Callable[[str], None],
+        deadline_s: float | None,
     ) -> None:
         self._launcher, self._program, self._say = launcher, program, say
+        self._began_s = began_s = time.monotonic()
+        self._deadline = Deadline(began_s, began_s + deadline_s) if deadline_s else None
         self._process: subprocess.Popen[bytes] | None = None
         self._asked_to_stop_at = inf
         self._killed = False
@@ -94,6 +110,13 @@ class _Jobs:
                     "The last commit stands.\nRun the same line again to go on."
                 )
                 return code
+            ready_s = time.monotonic() + (ANSWER_S if len(hosts) > 1 else 0)
+            if self._deadline and self._deadline.is_near(ready_s, commit_took_s=0):
+                self._say(
+                    f"The job lost a rank (exit {code}), and the deadline is too near to start "
+                    "again. The last commit stands.\nRun the same line again to go on."
+                )
+                return Exit.STOPPED
             restart += 1
             self._say(
                 f"The job lost a rank (exit {code}). Starting again, {restart} of {restarts}."
@@ -118,6 +141,7 @@ class _Jobs:
         launcher = self._launcher
         with _outcome_file() if is_watched else nullcontext() as path:
             passed = {OUTCOME_VARIABLE: str(path)} if path else {}
+            passed[SINCE_LAUNCH_VARIABLE] = f"{time.monotonic() - self._began_s:.3f}"
             process = self._start(launcher.command(ranks, self._program, hosts, [*passed]), passed)
             outcome = ""
             while not _has_exited(process, _OUTCOME_POLL_S if path else None):
