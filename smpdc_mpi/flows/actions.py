@@ -9,7 +9,7 @@ from functools import partial
 from numbers import Integral
 from typing import Any, overload
 
-from smpdc_mpi.flows import rows, values
+from smpdc_mpi.flows import part_rows, rows, values
 from smpdc_mpi.flows.arguments import Pickle, mark_pickled
 from smpdc_mpi.flows.context import current
 from smpdc_mpi.flows.errors import BadValue, Unreadable
@@ -93,13 +93,20 @@ def cut_and_feed(plan: bytes, rest: Any) -> None:
     _post_parts(source, plan, *source._next_parts(rest))
 
 
+def plan_being_cut(target: AnyTarget) -> bytes | None:
+    """The plan of a `feed`, if the target is the task that cuts its source."""
+    return target.args[0] if type(target) is partial and target.func is cut_and_feed else None
+
+
 def _post_parts(
     source: Source[Any], plan: bytes, parts: Iterable[Any], rests: Sequence[Any]
 ) -> None:
-    for part in parts:
-        encoded = values.encode_items(part)
-        argument = (plan, encoded, source.size(part), None, 0, 0, None)
-        current.context.post(rows.PART, new_identity(), argument, len(plan) + len(encoded))
+    def row_of(part: Any) -> rows.Row:
+        argument = (plan, values.encode_items(part), source.size(part), None, 0, 0, None)
+        return rows.PART, new_identity(), argument
+
+    for row in part_rows.joined(map(row_of, parts)):
+        current.context.post(*row, rows.weight_bytes(row[2]))
     for rest in rests:
         submit(partial(cut_and_feed, plan), rest)
 

@@ -25,6 +25,7 @@ EMIT: Final = 2  # whether the record is encoded; the record
 TIMER: Final = 3  # due time; [identity, encoded call]
 IDLE: Final = 4  # identity; encoded call
 PART: Final = 5  # identity; [plan, part, size, cursor, its position, position, only these]
+# Parts with a large plan share a row: see flows/part_rows.py
 TASK: Final = 6  # identity; [plan, arguments, timeout, retries], and see flows/tasks.py
 # In the inbox, a row with that code is from `smpdc retry`: None; the request, encoded
 EFFECT: Final = 7  # address; [plan, arguments, timeout, retries, digest]

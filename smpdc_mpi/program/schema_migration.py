@@ -1,6 +1,7 @@
 """Extends a run's schema for changed code, and checks that this code can read all stored data."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, cast
@@ -8,14 +9,16 @@ from typing import TYPE_CHECKING, Any, cast
 from msgspec import structs
 
 from smpdc_mpi.core.records import ClassSchema, ColumnType, RunIdentity, Schema
-from smpdc_mpi.flows import rows, values
+from smpdc_mpi.flows import part_rows, rows, values
+from smpdc_mpi.flows.actions import plan_being_cut
 from smpdc_mpi.flows.arguments import Pickle, arguments_of, signature_of
+from smpdc_mpi.flows.effects import Effect
 from smpdc_mpi.flows.errors import BadValue, Unreadable
 from smpdc_mpi.flows.questions import check_waiting
 from smpdc_mpi.flows.rows import Row, each
 from smpdc_mpi.flows.signatures import read_signature
 from smpdc_mpi.flows.spec import Spec
-from smpdc_mpi.flows.state import cells_of, default_of
+from smpdc_mpi.flows.state import HEAD, cells_of, default_of
 from smpdc_mpi.flows.targets import check_arguments, decode_target_call
 from smpdc_mpi.flows.tasks import ARGUMENTS, PLAN, decoded_arguments
 from smpdc_mpi.flows.values import DecodeMode
@@ -162,14 +165,31 @@ def _read_states(
     for cls, entry in enumerate(schema.classes):
         for slot in snapshot.blocks(cls) if entry.columns is None else ():
             for address, row in snapshot.rows(cls, slot).items():
-                cells_of(row, entry.defaults, DecodeMode.JOB)
+                cells = cells_of(row, entry.defaults, DecodeMode.JOB)
+                if specs[entry.name].cls is Effect:
+                    _read_askers(cells[len(HEAD) + entry.fields.index("askers")])
                 if specs[entry.name].senders.slot_of(address, slot_count) != slot:
                     raise Unreadable(f"The run holds flows of {entry.name} by its old `place`.")
 
 
+@contextmanager
+def _waiting_call() -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise Unreadable(f"A call is waiting that no longer fits: {error}") from None
+
+
+def _read_askers(askers: bytes) -> None:
+    """The requests that wait for a running effect's outcome."""
+    with _waiting_call():
+        for plan, *_ in values.unpack_rows(askers) if askers else ():
+            _read_plan(plan)
+
+
 def read_row(schema: Schema, specs: dict[str, Spec], row: Row) -> None:
     code, key, argument = rows.message_of(row)
-    try:
+    with _waiting_call():
         check_waiting(row)
         if code >= rows.FIRST_HANDLER:
             _read_message(schema, specs, code, argument)
@@ -183,13 +203,31 @@ def read_row(schema: Schema, specs: dict[str, Spec], row: Row) -> None:
             target, args = decode_target_call(argument[1] if code == rows.TIMER else argument)
             check_arguments(target, len(args))
         elif code in (rows.TASK, rows.EFFECT):
-            fn, _, _ = values.decode(argument[PLAN])
-            check_arguments(fn, len(decoded_arguments(argument[ARGUMENTS])))
+            _read_task(argument[PLAN], argument[ARGUMENTS])
         elif code == rows.PART:
-            check_arguments(values.decode(argument[0])[1], 1)
-            values.decode(argument[1])
-    except (TypeError, ValueError) as error:
-        raise Unreadable(f"A call is waiting that no longer fits: {error}") from None
+            _read_feed(argument[0])
+            for _, _, (_, part, _, cursor, *_) in part_rows.separate(row):
+                for encoded in filter(None, (part, cursor)):
+                    values.decode(encoded)
+
+
+def _read_task(plan: bytes, arguments: Any) -> None:
+    fn = _read_plan(plan)
+    check_arguments(fn, len(decoded_arguments(arguments)))
+    if fed := plan_being_cut(fn):
+        _read_feed(fed)
+
+
+def _read_plan(plan: bytes) -> Any:
+    """The function of a task or effect, once the targets for its outcome have been checked."""
+    fn, *targets = values.decode(plan)
+    for target in filter(None, targets):
+        check_arguments(target, 1)
+    return fn
+
+
+def _read_feed(plan: bytes) -> None:
+    check_arguments(values.decode(plan)[1], 1)
 
 
 def _handler_of(schema: Schema, specs: dict[str, Spec], code: int) -> tuple[str, str]:
@@ -214,5 +252,7 @@ def _read_message(schema: Schema, specs: dict[str, Spec], code: int, argument: A
         signature.bind(None, *args, **kwargs)
     except TypeError as error:
         raise TypeError(f"{owner}.{name}: {error}.") from None
+    if specs[owner].cls is Effect and name == "request":
+        _read_task(plan=args[1], arguments=args[0])
     if specs[owner].is_columns:
         _columns_parameters(schema, specs, code).bound(args, kwargs, None)

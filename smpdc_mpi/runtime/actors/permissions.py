@@ -4,10 +4,10 @@ Only classes that declare a limit, or have lost a right, are checked.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, cast
+from typing import Any
 
 from smpdc_mpi.flows import rows, values
-from smpdc_mpi.flows.actions import cut_and_feed
+from smpdc_mpi.flows.actions import plan_being_cut
 from smpdc_mpi.flows.arguments import decode_call
 from smpdc_mpi.flows.effects import Effect, Publication, publish
 from smpdc_mpi.flows.limits import LimitExceeded
@@ -103,8 +103,8 @@ def _target_uses(*targets: AnyTarget | None) -> Iterator[_Use]:
         function: Any = target
         while hasattr(function, "func"):
             function = function.func
-        if function is cut_and_feed:
-            yield from _target_uses(values.decode(cast(Any, target).args[0])[1])
+        if plan := plan_being_cut(target):
+            yield from _target_uses(values.decode(plan)[1])
         elif function is publish:
             yield "effects", publish.__name__
         elif function is not emit:

@@ -10,7 +10,7 @@ from typing import Any
 from smpdc_mpi.core.leases import Leases
 from smpdc_mpi.core.records import RunIdentity
 from smpdc_mpi.core.slot_sets import from_mask, members, to_mask
-from smpdc_mpi.flows import column_rows, rows
+from smpdc_mpi.flows import column_rows, part_rows, rows
 from smpdc_mpi.flows.context import current
 from smpdc_mpi.flows.key_sets import cells_for
 from smpdc_mpi.flows.rows import CELLS, FULL_CELLS, Row, Rows, each, weight_bytes
@@ -107,11 +107,11 @@ class Outbox(JobContext):
             if code == rows.COLUMNS:
                 self.post_columns(key, argument)
                 return
-            buffer = self.local
             if code == rows.PART:
-                buffer = self.buffers[self._next_part_rank % self._leases.ranks]
-                self._next_part_rank += 1
-            elif code == rows.ASK:
+                self._deal(part_rows.separate((code, key, argument)))
+                return
+            buffer = self.local
+            if code == rows.ASK:
                 routes, slot_of = self._by_code[argument[0]]
                 buffer = routes[slot_of(key, len(routes))]
             elif code == rows.ANSWER:
@@ -129,6 +129,14 @@ class Outbox(JobContext):
         ranks_of_slots = self._ranks_of_slots[self._handler_codes.handler_of(code)[0]]
         for rank, own in column_rows.split(argument, ranks_of_slots).items():
             self.put(rank, rows.COLUMNS, code, own, weight_bytes(own))
+
+    def _deal(self, parts: list[Row]) -> None:
+        """Give the parts of a source to the ranks in turn."""
+        ranks = self._leases.ranks
+        for turn in range(min(len(parts), ranks)):
+            for row in part_rows.joined(parts[turn::ranks]):
+                self.put((self._next_part_rank + turn) % ranks, *row, weight_bytes(row[2]))
+        self._next_part_rank += len(parts)
 
     def _post_to_holders(self, slots: int, argument: Any) -> None:
         cls, _ = self._handler_codes.handler_of(argument[0])

@@ -1,14 +1,15 @@
 """Feeds the items of source parts to the program, one part and slice at a time."""
 
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
 from smpdc_mpi.core.counts import Counters
-from smpdc_mpi.flows import rows
+from smpdc_mpi.flows import part_rows, rows
 from smpdc_mpi.flows.context import current
 from smpdc_mpi.flows.identity import activity_of
 from smpdc_mpi.flows.permit import end_if_forked
-from smpdc_mpi.flows.rows import Row, count_of, each
+from smpdc_mpi.flows.rows import Row, each
 from smpdc_mpi.flows.targets import describe
 from smpdc_mpi.hotpath import Activity, feed_items
 from smpdc_mpi.program.user_errors import USER_ERRORS, ErrorGroups, reraise_if_internal
@@ -35,6 +36,8 @@ class PartFeeder:
         self._group_of = ErrorGroups()
         self._counters = counters
         self._waiting = OpenQueue(pool)
+        self._next: deque[Row] = deque()
+        """The other parts of the last row that was taken from the queue."""
         self._waiting_items = 0
         self._unsized = 0
         self._reader: PartReader | None = None
@@ -42,15 +45,22 @@ class PartFeeder:
         self._failed: PartCursor | None = None
         self._cache = EncodedCache(pool)
 
-    def add(self, row: Row) -> None:
+    def add(self, row: Row) -> int:
+        """Returns how many parts the row holds."""
         self._waiting.add(row)
-        self._count(row, +1)
-        self.parts += 1
+        parts = part_rows.separate(row)
+        for part in parts:
+            self._count(part, +1)
+        self.parts += len(parts)
+        return len(parts)
 
     def _take_waiting(self) -> Row:
-        if not self._waiting.count:
-            self._waiting.cut()
-        [row] = each(self._waiting.take(1))
+        if not self._next:
+            if not self._waiting.count:
+                self._waiting.cut()
+            [row] = each(self._waiting.take(1))
+            self._next += part_rows.separate(row)
+        row = self._next.popleft()
         self._count(row, -1)
         return row
 
@@ -161,7 +171,7 @@ class PartFeeder:
 
     @property
     def waiting(self) -> int:
-        return self._waiting.count + count_of(self._waiting.tail)
+        return self.parts - (self._reader is not None)
 
     def give(self) -> Row:
         """Remove one part for another rank: a waiting one, or else the rest of the open one."""
@@ -182,4 +192,6 @@ class PartFeeder:
             cells += self._reader.row
             if self._failed:
                 cells += (rows.PART, self._reader.identity, tuple(self._failed))
+        for row in part_rows.joined(self._next):
+            cells += row
         return [*self._cache.buffers(iter(cells)), *self._waiting.buffers]

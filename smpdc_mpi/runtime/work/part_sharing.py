@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from smpdc_mpi.core.messages import WantParts
+from smpdc_mpi.flows import part_rows
 from smpdc_mpi.flows.rows import Row
 from smpdc_mpi.runtime.transport.messenger import EpochMessenger
 from smpdc_mpi.runtime.transport.outbox import Outbox
@@ -40,8 +41,9 @@ class PartSharing:
             self._ask(sources.ended_early.pop())
         while self._requesters:
             peer, plan = self._requesters.popitem()
-            for part in self._share() if plan is None else sources.give_half_of(plan):
-                self._outbox.forward(peer, list(part))
+            parts = self._share() if plan is None else sources.give_half_of(plan)
+            for row in part_rows.joined(parts):
+                self._outbox.forward(peer, list(row))
 
     def _ask(self, plan: int | None) -> None:
         self._messenger.send_to(self._messenger.following()[:_RANKS_ASKED], WantParts(plan))

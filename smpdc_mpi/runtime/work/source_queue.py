@@ -6,10 +6,10 @@ from typing import NamedTuple
 from xxhash import xxh3_64_intdigest
 
 from smpdc_mpi.core.counts import Gauges
+from smpdc_mpi.flows import part_rows
 from smpdc_mpi.flows.rows import Row, Rows
 from smpdc_mpi.runtime.buffers.holder import Departure, Held, RowHolder
 from smpdc_mpi.runtime.work.part_feeder import PartFeeder
-from smpdc_mpi.runtime.work.source_reader import PartCursor
 
 # Each can have a part open. Any further sources wait with the last, and are stopped with it.
 _MOST_SOURCES = 8
@@ -36,11 +36,10 @@ class SourceQueue(RowHolder):
         self._sources: list[QueuedSource] = []
 
     def add(self, row: Row) -> None:
-        sources, plan = self._sources, xxh3_64_intdigest(PartCursor(*row[2]).plan)
+        sources, plan = self._sources, xxh3_64_intdigest(row[2][0])
         if not sources or (sources[-1].plan != plan and len(sources) < _MOST_SOURCES):
             sources.append(QueuedSource(plan, self._new_feeder(), set()))
-        sources[-1].feeder.add(row)
-        self.parts += 1
+        self.parts += sources[-1].feeder.add(row)
 
     def first(self, allows: Callable[[set[int]], bool]) -> QueuedSource | None:
         """The oldest source that may run. One that is done counts for as long as it is stopped, or
@@ -94,8 +93,8 @@ class SourceQueue(RowHolder):
         gauges.parts += self.parts
 
     def hand_over(self, departure: Departure) -> Iterator[Rows]:
-        while departure.is_drain and self.parts:
-            yield list(self.give())
+        if departure.is_drain:
+            yield from map(list, part_rows.joined(self.give() for _ in range(self.parts)))
 
     def seal(self) -> Held:
         return Held([buffer for feeder in self._feeders() for buffer in feeder.buffers()])
