@@ -1,23 +1,22 @@
 """The types of a class's columns, as a run stores them and as NumPy does."""
 
-import ast
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
+from smpdc_mpi.columns import dtype_text
 from smpdc_mpi.columns.table import Field
 from smpdc_mpi.core.records import ClassSchema, ColumnType
 
 
 def type_of(field: Field) -> ColumnType:
     dtype = field.dtype
-    return ColumnType(repr(dtype_to_descr(dtype.base)), dtype.shape, field.default is None)
+    return ColumnType(dtype_text.to_text(dtype.base), dtype.shape, field.default is None)
 
 
 def dtype_of(stored: ColumnType) -> np.dtype[Any]:
-    return np.dtype((descr_to_dtype(ast.literal_eval(stored.dtype)), stored.shape))
+    return np.dtype((dtype_text.from_text(stored.dtype), stored.shape))
 
 
 def fields_of(schema: ClassSchema) -> Mapping[str, Field]:

@@ -51,13 +51,20 @@ def entered(tree: ast.Module) -> list[ast.stmt]:
                 or "argv" in _words(block)
                 or _PARSERS & _words(tree.body)
             )
-            return block if parses and not (parameters and _reads_run_arguments(tree)) else []
+            return block if parses and not (parameters and reads_run_arguments(tree)) else []
     return []
 
 
-def _reads_run_arguments(tree: ast.Module) -> bool:
-    calls = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
-    return any(isinstance(each, ast.Attribute) and each.attr == "args" for each in calls)
+def reads_run_arguments(tree: ast.Module) -> bool:
+    """Whether a module may call `smp.args`, by that name or after importing it."""
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(func=ast.Attribute(attr="args")):
+                return True
+            case ast.ImportFrom(module="smpdc_mpi", names=names):
+                if any(alias.name in ("args", "*") for alias in names):
+                    return True
+    return False
 
 
 def as_function(block: list[ast.stmt], path: str, module: ModuleType) -> Callable[[], None]:

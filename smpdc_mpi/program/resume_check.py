@@ -1,6 +1,5 @@
 """What a job checks before it resumes a run: its arguments, seeds, code, inputs and stored data."""
 
-import ast
 import os
 
 from msgspec import structs
@@ -12,6 +11,7 @@ from smpdc_mpi.flows.inputs import examine
 from smpdc_mpi.program.definition import Program, specs_of
 from smpdc_mpi.program.format_migration import migrated
 from smpdc_mpi.program.input_comparison import Comparisons
+from smpdc_mpi.program.main_block import reads_run_arguments
 from smpdc_mpi.program.relocation import relocated
 from smpdc_mpi.program.run_identity import (
     Difference,
@@ -98,9 +98,4 @@ def check_resume(
 
 def _reads_arguments(program: Program) -> bool:
     """Whether any of the program's modules may call `smp.args`."""
-    return any(
-        (isinstance(node, ast.alias) and node.name == "args")
-        or (isinstance(node, ast.Call) and getattr(node.func, "attr", None) == "args")
-        for code in program.loaded.code.values()
-        for node in ast.walk(code.tree)
-    )
+    return any(reads_run_arguments(code.tree) for code in program.loaded.code.values())

@@ -11,9 +11,9 @@ from typing import Any
 import msgspec
 import numpy as np
 from msgspec import Struct
-from numpy.lib.format import dtype_to_descr
 from xxhash import xxh3_64_intdigest
 
+from smpdc_mpi.columns import dtype_text
 from smpdc_mpi.columns.casting import Array
 from smpdc_mpi.columns.changes import COUNTS, IS_CLOSED, KEPT, KEY, Segment
 from smpdc_mpi.columns.index import slot_marks
@@ -69,7 +69,7 @@ def _write(writer: PackWriter, group: str, segment: Segment, slot_count: int) ->
         ends = (bounds if counts is None else np.append(0, counts.cumsum())[bounds]) * item_bytes
         data = array.reshape(-1).view(np.uint8).data
         checksums = [xxh3_64_intdigest(data[start:end]) for start, end in pairwise(ends.tolist())]
-        dataset = Dataset(f"{group}/{name}", repr(dtype_to_descr(array.dtype)), array.shape)
+        dataset = Dataset(f"{group}/{name}", dtype_text.to_text(array.dtype), array.shape)
         number = writer.add_dataset(dataset, data)
         arrays[name] = StoredArray(
             number, item_bytes, ends.tobytes(), np.array(checksums, np.uint64).tobytes()

@@ -11,7 +11,6 @@ from __future__ import annotations
 import hashlib
 import io
 import struct
-from ast import literal_eval
 from collections.abc import Buffer, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
@@ -158,14 +157,15 @@ class _Skeleton(io.RawIOBase):
 
     def __init__(self, blocks: int, size_bytes: int, typed: Iterable[Dataset] = ()) -> None:
         import h5py
-        from numpy.lib.format import descr_to_dtype
+
+        from smpdc_mpi.columns import dtype_text
 
         self.size_bytes = 0
         self.offsets: dict[str, int] = {}
         self._position = 0
         self._written: list[tuple[int, bytes]] = []
         own = [("header", "<i8", (len(HEADER),)), ("index", "<i8", (blocks, 2))]
-        arrays = [(it.name, descr_to_dtype(literal_eval(it.dtype)), it.shape) for it in typed]
+        arrays = [(it.name, dtype_text.from_text(it.dtype), it.shape) for it in typed]
         with_groups = h5py.h5p.create(h5py.h5p.LINK_CREATE)
         with_groups.set_create_intermediate_group(True)
         with_groups.set_char_encoding(h5py.h5t.CSET_UTF8)
