@@ -87,6 +87,7 @@ class CoordinatorState:
         self._settled = 0
         self._moves: list[Move] = []
         self._seems_over = self._among_timers = self._gives_up = self._is_last = False
+        self._rests_without_calls = False
         self._give_up_at_s: float | None = None
         self._called_s = 0.0
 
@@ -116,6 +117,12 @@ class CoordinatorState:
             self._among_timers = False
             self.idle_detector.restart()
 
+    def on_idle_call(self) -> None:
+        """A call waits for idleness. If it is new, it need not wait for a rank's next report."""
+        if self._rests_without_calls:
+            self._rests_without_calls = False
+            self.idle_detector.restart()
+
     def on_idle(self, replies: list[IdleReply], has_idle_calls: bool, now_s: float) -> Instruction:
         """No rank has anything to run, and no row is in flight."""
         if has_idle_calls and not any(reply.failed for reply in replies):
@@ -124,7 +131,7 @@ class CoordinatorState:
         if not any(reply.timers for reply in replies):
             return Instruction.READ_INBOX
         self.idle_detector.rest(now_s)
-        self._among_timers = True
+        self._among_timers, self._rests_without_calls = True, not has_idle_calls
         if self._has_failures:
             self._give_up_at_s = self._give_up_at_s or now_s + _TIMERS_ALONE_S
             self._seems_over = self._gives_up = now_s >= self._give_up_at_s

@@ -51,7 +51,7 @@ class IdleDetector:
         return answers if last == counts else None
 
     def rest(self, now_s: float) -> None:
-        """Only timers are left. `restart` ends the rest when a rank reports work."""
+        """Only timers are left. `restart` ends the rest at a report of work or a new idle call."""
         self._next_s = now_s + _AMONG_TIMERS_S
 
     def restart(self) -> None:

@@ -38,20 +38,25 @@ class IdleWait:
         with suppress(BlockingIOError):
             os.write(self.wake_write_fd, b".")
 
-    def sleep(self, idle_s: float, most_s: float, has_news: Callable[[], bool]) -> None:
-        """Sleep until woken or until `has_news()`, and for at most `most_s`."""
-        most_s = min(most_s, idle_s, _LONGEST_SLEEP_S)
+    def sleep(self, idle_s: float, most_s: float, has_news: Callable[[], bool]) -> bool:
+        """Sleep until woken or until `has_news()`, and for at most `most_s`.
+
+        Returns whether news ended the sleep.
+        """
+        left_s = min(most_s, idle_s, _LONGEST_SLEEP_S)
+        until_s = time.monotonic() + left_s  # Each interval overruns, so their sum would be late.
         interval_s = max(min(idle_s / 8, _LONGEST_INTERVAL_S), _SHORTEST_INTERVAL_S)
         if interval_s >= _TICK_S / 2:
             self._ticking.clear()
         while True:
-            timeout_s = max(min(interval_s, most_s), _SHORTEST_INTERVAL_S)
+            timeout_s = max(min(interval_s, left_s), _SHORTEST_INTERVAL_S)
             if select.select((self._wake_read_fd,), (), (), timeout_s)[0]:
                 os.read(self._wake_read_fd, 1 << 16)
-                return
-            most_s -= interval_s
-            if has_news() or most_s <= 0:
-                return
+                return False
+            if has_news():
+                return True
+            if (left_s := until_s - time.monotonic()) <= 0:
+                return False
 
     def start_ticking(self) -> None:
         if not self._ticking.is_set():

@@ -23,6 +23,7 @@ from smpdc_mpi.runtime.rank import Rank
 DEADLINE_REASON = "the deadline is near"
 _HOUSEKEEPING_S = 0.05
 _TRANSFERS_POLL_OFTENER = 128
+_AFTER_NEWS_POLL_OFTENER = 16
 _REBIND_S = 1.0
 
 
@@ -45,7 +46,7 @@ class MainLoop:
     def __post_init__(self) -> None:
         self._gc_tuner = GcTuner()
         self._rebind_at_s = self._slowest_commit_s = 0.0
-        self._stopping = self._is_prepared = False
+        self._stopping = self._is_prepared = self._had_news = False
         self._notices = [*filter(None, (slowness_notice(), sharing_notice(self.affinity.bindings)))]
 
     def run(self) -> Ended:
@@ -88,7 +89,9 @@ class MainLoop:
         elif self.tasks.is_busy:
             idle_s = max(idle_s, SLEEP_BESIDE_A_TASK_S)
             most_s = min(most_s, SLEEP_BESIDE_A_TASK_S)
-        self.idle_wait.sleep(idle_s, most_s, self.network.has_news)
+        elif self._had_news:  # The protocol's messages come in rounds, as two idle probes do.
+            idle_s /= _AFTER_NEWS_POLL_OFTENER
+        self._had_news = self.idle_wait.sleep(idle_s, most_s, self.network.has_news)
 
     def _housekeeping(self, now_s: float) -> None:
         self.watchdog.tick()

@@ -151,7 +151,7 @@ def is_local(module: ModuleType) -> bool:
 
 def is_local_source(path: str) -> bool:
     return path.endswith(".py") and (
-        not is_installed(path) or any(map(_real(path).is_relative_to, _own_package))
+        not is_installed(path) or any(_real(path).is_relative_to(own) for own in _own_package)
     )
 
 
@@ -162,8 +162,9 @@ def _real(path: str) -> Path:
 
 @cache
 def is_installed(path: str) -> bool:
-    return any(_real(path).is_relative_to(root) for root in _installed_roots()) or any(
-        folder in ("site-packages", "dist-packages") for folder in Path(path).parts
+    """The name is tried first, since this is asked for every module that a library imports."""
+    return any(folder in ("site-packages", "dist-packages") for folder in Path(path).parts) or any(
+        _real(path).is_relative_to(root) for root in _installed_roots()
     )
 
 

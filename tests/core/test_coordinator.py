@@ -94,6 +94,15 @@ def test_no_idle_call_is_fired_past_a_failure(running):
     assert running.on_idle([IdleReply(0, 0, True, False)], True, 0.0) is Instruction.READ_INBOX
 
 
+@pytest.mark.parametrize("is_new", [True, False])
+def test_only_a_new_idle_call_ends_the_rest_among_timers(running, is_new):
+    """An old one waits behind a failure, and probing for it would keep the ranks awake."""
+    running.on_idle([IdleReply(0, 0, not is_new, True)], not is_new, 1.0)
+    assert not running.idle_detector.begin(1.0)
+    running.on_idle_call()
+    assert running.idle_detector.begin(1.0) == is_new
+
+
 @pytest.mark.parametrize("failed", [0, 1])
 def test_timers_alone_keep_a_job_alive_unless_it_has_a_failure(running, failed):
     committed(running, gauges=Gauges(failed=failed, timers=1))

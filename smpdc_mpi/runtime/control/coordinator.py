@@ -92,6 +92,8 @@ class Coordinator:
 
     def _look_for_idleness(self, now_s: float) -> None:
         engine, detector, messenger = self.engine, self._state.idle_detector, self._messenger
+        if engine.has_idle_calls:
+            self._state.on_idle_call()
         if detector.complete and (replies := detector.conclude(engine.idle_reply(), now_s)):
             self._obey(instruction := self._state.on_idle(replies, engine.has_idle_calls, now_s))
             if instruction is Instruction.FIRE_IDLE_CALLS:

@@ -164,7 +164,7 @@ class Engine:
 
     @property
     def has_idle_calls(self) -> bool:
-        return bool(self._parts.held().registrations)
+        return bool(self._parts.idle_calls.count)
 
     def idle_reply(self) -> m.IdleReply:
         held, channels = self._parts.held(), self._parts.batches.channels

@@ -31,8 +31,12 @@ class IdleCalls(RowHolder):
             for _, identity, encoded in each(some):
                 self._outbox.post(rows.CALL, identity, encoded, len(encoded))
 
+    @property
+    def count(self) -> int:
+        return self._box.count
+
     def count_into(self, gauges: Gauges) -> None:
-        gauges.registrations += self._box.count
+        gauges.registrations += self.count
 
     def seal(self) -> Held:
         return Held(self._box.buffers + self._tail.buffers(iter(self._box.tail)))
