@@ -1,1 +1,1 @@
-"""Paper 01's V1 experiment: `python -m experiments.v1 --help`."""
+"""Flows beside pools and resident workers: `python -m experiments.v1 --help`."""

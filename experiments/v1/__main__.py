@@ -1,5 +1,6 @@
-"""Runs Paper 01's V1 experiment, and writes the data, a report and two plots."""
+"""Runs flows beside pools and resident workers, and writes the data, a report and two plots."""
 
+import compileall
 import os
 import random
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import click
 
+import smpdc_mpi
 from experiments.bench.turns import Settings
 from experiments.v1 import data, jobs, machine, plots, report
 from experiments.v1.contenders import WORKERS
@@ -18,11 +20,11 @@ from experiments.v1.figures import Figures
 
 @click.command()
 @click.option("--quick", is_flag=True, help="One tiny size and one round, without Dask.")
-@click.option("--rounds", type=click.IntRange(1), help="Default: 4 to 7, as fit in 8 minutes.")
+@click.option("--rounds", type=click.IntRange(1), help="Default: 4 to 7, as fit in 10 minutes.")
 @click.option("--peers-python", default=sys.executable, help="Has Dask and NumPy.")
 @click.option("--out", default="artifacts/v1", type=click.Path(file_okay=False, path_type=Path))
 def main(quick: bool, rounds: int | None, peers_python: str, out: Path) -> None:
-    """Run paper01_B0 to B5 on workloads A to G, and write data, a report and plots.
+    """Run paper01_B0 to B5 on workloads A to H, and write data, a report and plots.
 
     Runs commit under TMPDIR, so point it at the filesystem to measure. The exit code is 1 if a
     contender failed or gave a wrong answer, whatever the verdicts are.
@@ -36,6 +38,10 @@ def main(quick: bool, rounds: int | None, peers_python: str, out: Path) -> None:
     if len(set(cpus)) < WORKERS:
         raise click.UsageError(f"V1 needs {WORKERS} CPUs, and this process may use only {cpus[0]}.")
 
+    # The peers' libraries were compiled when they were installed. Under PYTHONDONTWRITEBYTECODE,
+    # a clone would be compiled again by every rank of every job.
+    for folder in (*smpdc_mpi.__path__, Path(__file__).parent):
+        compileall.compile_dir(folder, quiet=2)
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="v1") as scratch:
         settings = Settings(Path(scratch), str(Path(python).absolute()), quick, rounds)

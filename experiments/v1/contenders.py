@@ -14,9 +14,19 @@ BUSY, BLOCK = f"{B5} busy", f"{B5} block"
 WAITS = {"busy": BUSY, "hybrid": B5, "block": BLOCK}
 FAMILIES = tuple("ABCDEFG")
 WAIT_FAMILIES = ("A", "E")
+STEADY_FAMILIES = ("B", "E", "C")  # In the order of a job: C's tables come last.
+MODELS = (B0, B1, B2, B5)
+"""One contender for each model. Only these have a steady state and a cancellation."""
 WORKERS = 2
 
 _ONE_THREAD = ["OMP_NUM_THREADS=1", "OPENBLAS_NUM_THREADS=1"]
+# glibc sets these by what a process has happened to free, which decides if F's arrays page-fault.
+_SAME_MALLOC = [f"MALLOC_MMAP_THRESHOLD_={16 << 20}", f"MALLOC_TRIM_THRESHOLD_={32 << 20}"]
+
+
+def short(name: str) -> str:
+    """As the report has it. The data keep the prefix, which tells them from other papers'."""
+    return name.removeprefix("paper01_")
 
 
 @dataclass(frozen=True)
@@ -49,16 +59,16 @@ class Contender:
             path = Path(__file__).parent / "models" / "flows.py"
             program = ["-m", "smpdc_mpi", "run", path, "--dir", RUN, "--quiet", *self.options]
         rooted = ["sh", "-c", f'export {census.ROOT_VARIABLE}=$$ && exec "$@"', "sh"]
-        command = [*rooted, "env", *_ONE_THREAD, *python, *program]
+        command = [*rooted, "env", *_ONE_THREAD, *_SAME_MALLOC, *python, *program]
         return isolated(command) if self.needs else command
 
 
 CONTENDERS = {
     contender.name: contender
     for contender in (
-        Contender(B0, "`ProcessPoolExecutor`, in chunks", "standard_pool"),
-        Contender(B1, "Dask distributed, in chunks, with work stealing", "stealing_pool"),
-        Contender(B2, "a pinned mpi4py worker on each core, batched by hand", "resident"),
+        Contender(B0, "the standard pool: `ProcessPoolExecutor`, in chunks", "standard_pool"),
+        Contender(B1, "a work-stealing pool: Dask distributed, in chunks", "stealing_pool"),
+        Contender(B2, "resident workers: pinned mpi4py ranks, batched by hand", "resident"),
         Contender(B3, "flows, `--placement unpinned`", "flows", ("--placement", "unpinned")),
         Contender(
             B4, "flows, `--placement pinned`", "flows", ("--placement", "pinned"), (*FAMILIES, "E0")

@@ -24,8 +24,8 @@ def _tables(results: Results) -> dict[str, Table]:
             {
                 "contender": sample.contender.encode(),
                 "workload": sample.stage.name.encode(),
-                "size": sample.stage.size.encode(),
                 "events": sample.stage.events,
+                "steady_s": sample.stage.steady_s,
                 "round": sample.round,
                 "start_up_s": sample.start_up_s,
                 "job_s": sample.job_s,

@@ -1,4 +1,4 @@
-"""Workload G's faults. Events set them off, so they meet every model at the same progress.
+"""Workload G's faults. The count of started events sets them off, so all models meet them alike.
 
 After a third of the events a core is withdrawn from all of the job's processes. After two thirds
 it is given back, and the worker is killed. Each happens once, however often events are repeated.
@@ -14,25 +14,26 @@ from pathlib import Path
 
 from experiments.v1 import census
 from experiments.v1.folder import Meter, Plan
-from experiments.v1.workloads import KEYS, Handler, Letter, Stage, State
+from experiments.v1.workloads import Handler, Letter, Stage, State
 
 WITHDRAWN = "withdrawn.json"
 KILLED = "killed"
-STARTED = "started"  # a byte for each time that an event was started
+STARTED = "started"  # a byte for each time that an event of G or H was started
 
 
 def handler_with_faults(
     plan: Plan, stage: Stage, withdrawn: Callable[[], None] = lambda: None
 ) -> Handler:
     handle = stage.handler()
-    if not stage.workload.has_faults:
+    if not (stage.workload.has_faults or stage.workload.cancel_s):
         return handle
-    fateful = {stage.events * third // 3 // KEYS * KEYS + 1 for third in (1, 2)}
+    thirds = (1, 2) if stage.workload.has_faults else ()
+    fateful = {stage.events * third // 3 for third in thirds}
     started = os.open(STARTED, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
 
     def handle_with_faults(state: State, key: int, event: int) -> Letter | None:
         os.write(started, b".")
-        if event in fateful:
+        if os.lseek(started, 0, os.SEEK_CUR) in fateful:
             _next_fault(plan, withdrawn)
         return handle(state, key, event)
 

@@ -16,7 +16,7 @@ from experiments.v1.workloads import WORKLOADS
 FEWEST_ROUNDS = 4
 FEWEST_SIZES = 2
 
-type Phase = Literal["cold", "warm"]
+type Phase = Literal["cold", "warm", "steady"]
 type Metric = Callable[[Sample, Repetition], float]
 
 
@@ -25,10 +25,15 @@ class Side(NamedTuple):
     workload: str
     phase: Phase = "warm"
 
+    @property
+    def work(self) -> str:
+        return self.workload if self.phase == "warm" else f"{self.workload} ({self.phase})"
+
 
 class Order(StrEnum):
     FASTER = "faster"
     SLOWER = "slower"
+    MIXED = "faster or slower, by size"
     NOT_SHOWN = "not shown"
     NOT_RUN = "not run"
 
@@ -50,23 +55,24 @@ class Comparison:
     one: Side
     other: Side
     order: Order
-    ratios: list[float]
-    """The first side's time over the other's, for each size."""
+    ratios: dict[int, Estimate]
+    """The first side's time over the other's in the same round, for each size."""
 
 
 def time_s(sample: Sample, repetition: Repetition) -> float:
-    """What speed is judged by. Paced events fix the span, so there it is the median latency."""
+    """What speed is judged by: the span, unless the workload itself fixes that or a part of it."""
     if sample.stage.workload.gap_s:
         return statistics.median(repetition.latencies_s)
-    return repetition.span_s
+    return span_s(sample, repetition) - sample.stage.workload.cancel_s
 
 
 def span_s(sample: Sample, repetition: Repetition) -> float:
-    return repetition.span_s
+    """In a steady state, the mean of a lap."""
+    return repetition.span_s / repetition.laps
 
 
 def cpu_per_event_s(sample: Sample, repetition: Repetition) -> float:
-    return repetition.cpu_s / sample.stage.events
+    return repetition.cpu_s / (sample.stage.events * repetition.laps)
 
 
 @functools.cache
@@ -77,31 +83,45 @@ def estimate(*values: float) -> Estimate:
 def repetitions_of(sample: Sample, phase: Phase) -> list[Repetition]:
     """A stage with faults has only one, which stands for both phases."""
     cold, *warm = sample.repetitions
-    return warm if phase == "warm" and warm else [cold]
+    return warm if phase != "cold" and warm else [cold]
 
 
 class Figures:
     """A sample with a wrong answer gives no figure."""
 
     def __init__(self, samples: Iterable[Sample]) -> None:
-        self._cells: dict[tuple[str, str, str], list[Sample]] = {}
+        self._cells: dict[tuple[str, str, bool, int], list[Sample]] = {}
         for sample in samples:
             if not sample.counts.wrong:
-                cell = sample.contender, sample.stage.name, sample.stage.size
+                stage = sample.stage
+                cell = sample.contender, stage.name, bool(stage.steady_s), stage.events
                 self._cells.setdefault(cell, []).append(sample)
-        self.sizes = list(dict.fromkeys(size for *_, size in self._cells))
 
-    def samples(self, side: Side, size: str) -> list[Sample]:
-        return self._cells.get((side.contender, side.workload, size), [])
+    def sizes(self, workload: str) -> list[int]:
+        """The numbers of events, from the least."""
+        return sorted({size for _, name, _, size in self._cells if name == workload})
 
-    def estimate(self, side: Side, size: str, metric: Metric = time_s) -> Estimate | None:
-        values = [
-            statistics.median(metric(sample, each) for each in repetitions_of(sample, side.phase))
+    def samples(self, side: Side, size: int) -> list[Sample]:
+        return self._cells.get((side.contender, side.workload, side.phase == "steady", size), [])
+
+    def by_round(self, side: Side, size: int, metric: Metric = time_s) -> dict[int, float]:
+        return {
+            sample.round: statistics.median(
+                metric(sample, each) for each in repetitions_of(sample, side.phase)
+            )
             for sample in self.samples(side, size)
-        ]
+        }
+
+    def estimate(self, side: Side, size: int, metric: Metric = time_s) -> Estimate | None:
+        values = self.by_round(side, size, metric).values()
         return estimate(*values) if values else None
 
-    def latencies_s(self, side: Side, size: str) -> list[float]:
+    def ratio(self, one: Side, other: Side, size: int) -> Estimate | None:
+        ours, theirs = self.by_round(one, size), self.by_round(other, size)
+        values = [ours[turn] / theirs[turn] for turn in ours if turn in theirs]
+        return estimate(*values) if values else None
+
+    def latencies_s(self, side: Side, size: int) -> list[float]:
         """P50, P95 and P99 of the timed events of all rounds."""
         pooled = [
             latency_s
@@ -112,20 +132,24 @@ class Figures:
         return list(np.percentile(pooled, [50, 95, 99]))
 
     def compare(self, one: Side, other: Side) -> Comparison:
+        sizes = self.sizes(one.workload)
         pairs = [
             (ours, theirs)
-            for size in self.sizes
+            for size in sizes
             if (ours := self.estimate(one, size)) and (theirs := self.estimate(other, size))
         ]
         below = sum(ours.is_below(theirs) for ours, theirs in pairs)
         above = sum(theirs.is_below(ours) for ours, theirs in pairs)
         if not pairs:
             order = Order.NOT_RUN
-        elif (below and above) or max(below, above) < FEWEST_SIZES:
+        elif below and above:
+            order = Order.MIXED
+        elif max(below, above) < min(FEWEST_SIZES, len(pairs)):
             order = Order.NOT_SHOWN
         else:
             order = Order.FASTER if below else Order.SLOWER
-        return Comparison(one, other, order, [a.median / b.median for a, b in pairs])
+        ratios = {size: ratio for size in sizes if (ratio := self.ratio(one, other, size))}
+        return Comparison(one, other, order, ratios)
 
     def against(self, one: str, others: Iterable[str], names: Iterable[str]) -> list[Comparison]:
         others = list(others)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from experiments.v1 import census
 from experiments.v1.workloads import Stage, State
@@ -15,7 +15,16 @@ READINGS = "readings.jsonl"
 STATES = "states.json"
 RUN = "flows.run"
 
-type Moment = Literal["begin", "kill", "end"]
+type Moment = Literal["begin", "lap", "kill", "end"]
+
+
+class Step(NamedTuple):
+    """One repetition, with the number of its stage."""
+
+    number: int
+    stage: Stage
+    lasts_s: float
+    """For how long it begins new laps."""
 
 
 @dataclass(frozen=True)
@@ -34,10 +43,12 @@ class Plan:
         return Plan(**stored | {"stages": [Stage(**stage) for stage in stored["stages"]]})
 
     @property
-    def steps(self) -> list[tuple[int, Stage]]:
-        """Every repetition in turn, with the number of its stage."""
-        numbered = enumerate(self.stages)
-        return [(number, stage) for number, stage in numbered for _ in range(stage.repetitions)]
+    def steps(self) -> list[Step]:
+        return [
+            Step(number, stage, stage.steady_s if repetition else 0.0)
+            for number, stage in enumerate(self.stages)
+            for repetition in range(stage.repetitions)
+        ]
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,13 @@ class Meter:
         cpu_s, at_s = census.cpu_times(self._pids), time.monotonic()
         self._write(step, "begin", at_s, cpu_s, counters)
         return at_s
+
+    def goes_on(self, step: int, began_s: float, lasts_s: float) -> bool:
+        """A lap is over. Returns whether another is to follow."""
+        at_s = time.monotonic()
+        if goes_on := at_s < began_s + lasts_s:
+            self._write(step, "lap", at_s, {}, {})
+        return goes_on
 
     def end(self, step: int, moment: Moment = "end") -> None:
         at_s, cpu_s = time.monotonic(), census.cpu_times(self._pids)

@@ -13,11 +13,11 @@ import smpdc_mpi as smp
 from experiments.bench.processes import Exited, SampleFailed, execute
 from experiments.bench.turns import Settings, obstacle, orders
 from experiments.v1 import faults, samples
-from experiments.v1.contenders import B3, B4, B5, CONTENDERS, Contender
+from experiments.v1.contenders import B2, B3, B4, B5, CONTENDERS, MODELS, STEADY_FAMILIES, Contender
 from experiments.v1.figures import FEWEST_ROUNDS
 from experiments.v1.folder import RUN, Plan, read_readings, read_states
-from experiments.v1.samples import Sample
-from experiments.v1.workloads import SIZES, WORKLOADS, Stage, right_answer
+from experiments.v1.samples import Counts, Sample
+from experiments.v1.workloads import WORKLOADS, Stage, right_answer
 from smpdc_mpi.flows.errors import Damaged
 from smpdc_mpi.host.disk import RealDisk
 from smpdc_mpi.store.reader.verification import verify
@@ -25,7 +25,10 @@ from smpdc_mpi.store.trace import Event
 
 REPETITIONS = 3
 MOST_ROUNDS = 7
-BUDGET_S = 455
+BUDGET_S = 600
+STEADY_S, QUICK_STEADY_S = 3.0, 0.3
+# More sizes of G, for the two contenders between which the break-even is sought.
+LONG_G = (6400, 12_800, 25_600)
 # C's tables and D's moves come last, so that no other workload meets them.
 TOGETHER = (("A", "B", "C"), ("E", "E0", "F", "D"))
 
@@ -42,15 +45,16 @@ class Results:
     """The contender, its workloads and the cause, for each job that gave no samples."""
 
 
+def _sizes(name: str, quick: bool) -> tuple[int, ...]:
+    return (WORKLOADS[name].tiny,) if quick else WORKLOADS[name].sizes
+
+
 def _stages(name: str, quick: bool) -> list[Stage]:
-    workload = WORKLOADS[name]
-    sizes = [("tiny", workload.tiny)] if quick else zip(SIZES, workload.sizes, strict=True)
-    repetitions = 1 if workload.has_faults else REPETITIONS
-    return [Stage(name, size, events, repetitions) for size, events in sizes]
+    return [Stage(name, events, REPETITIONS) for events in _sizes(name, quick)]
 
 
 def jobs_of(contender: Contender, quick: bool) -> list[Job]:
-    """Calm workloads share jobs, to save launches. A stage with faults has its own."""
+    """Calm workloads share jobs, to save launches. A stage of G or H has its own."""
     calm = [
         [stage for name in names if name in contender.workloads for stage in _stages(name, quick)]
         for names in TOGETHER
@@ -59,8 +63,15 @@ def jobs_of(contender: Contender, quick: bool) -> list[Job]:
         calm = [list(itertools.chain(*calm))]
     # B3 and B4 recover as B5 does, and each kill costs two launches.
     is_spared = "G" not in contender.workloads or (quick and contender.name in (B3, B4))
-    faulty = [] if is_spared else [[stage] for stage in _stages("G", quick)]
-    return [(contender, stages) for stages in (*calm, *faulty)]
+    sizes = () if is_spared else _sizes("G", quick)
+    if contender.name in (B2, B5) and not quick:
+        sizes += LONG_G
+    jobs = [*calm, *([Stage("G", events, 1)] for events in sizes)]
+    if contender.name in MODELS:
+        steady_s = QUICK_STEADY_S if quick else STEADY_S
+        jobs.append([Stage(name, _sizes(name, quick)[-1], 2, steady_s) for name in STEADY_FAMILIES])
+        jobs.append(_stages("H", quick))
+    return [(contender, stages) for stages in jobs]
 
 
 def measure(settings: Settings, cpus: list[int], chance: random.Random) -> Results:
@@ -71,9 +82,6 @@ def measure(settings: Settings, cpus: list[int], chance: random.Random) -> Resul
             results.not_run[name] = reason
         else:
             jobs += jobs_of(contender, settings.quick)
-    for _, stages in jobs:
-        for stage in stages:
-            right_answer(stage)
     most = settings.rounds or (1 if settings.quick else MOST_ROUNDS)
     for order in itertools.islice(orders(jobs, chance), most):
         round_began_s = time.monotonic()
@@ -90,6 +98,7 @@ def measure(settings: Settings, cpus: list[int], chance: random.Random) -> Resul
 def _take_turn(job: Job, settings: Settings, cpus: list[int], results: Results) -> None:
     contender, stages = job
     names = " ".join(dict.fromkeys(stage.name for stage in stages))
+    names += ", steady" if stages[0].steady_s else ""
     if any(failure[:2] == (contender.name, names) for failure in results.failures):
         return
     plan = Plan(stages, cpus, drains=contender.name == B5)
@@ -124,23 +133,41 @@ def run_job(
     readings = read_readings(folder)
     start_up_s = readings[0].at_s - launched_s
     found = [
-        Sample(
-            contender.name, stage, turn, start_up_s, job_s, [], samples.compare(stage, n, states)
-        )
-        for n, stage in enumerate(plan.stages)
+        Sample(contender.name, stage, turn, start_up_s, job_s, [], Counts())
+        for stage in plan.stages
     ]
-    began_s: dict[int, float] = {}
-    for step, (number, stage) in enumerate(plan.steps):
+    wall_ahead_s = time.time() - time.monotonic()
+    commits_s = [event.time_s - wall_ahead_s for event in trace if event.kind == "commit"]
+    spans_s: list[list[tuple[float, float]]] = [[] for _ in plan.stages]
+    for step, (number, stage, _) in enumerate(plan.steps):
         own = [reading for reading in readings if reading.step == step]
-        found[number].repetitions.append(samples.repetition(stage, number, own, states))
-        began_s.setdefault(number, own[0].at_s + time.time() - time.monotonic())
-    _add_trace(found, trace, list(began_s.values()))
-    if plan.stages[0].workload.has_faults:
+        found[number].repetitions.append(samples.repetition(stage, number, own, states, commits_s))
+        spans_s[number].append((own[0].at_s, own[-1].at_s))
+    for number, sample in enumerate(found):
+        sample.counts = _check(sample, number, states, spans_s[number], folder)
+    _add_trace(found, trace, [spans[0][0] + wall_ahead_s for spans in spans_s])
+    return found
+
+
+def _check(
+    sample: Sample,
+    number: int,
+    states: samples.States,
+    spans_s: list[tuple[float, float]],
+    folder: Path,
+) -> Counts:
+    stage, started = sample.stage, folder / faults.STARTED
+    if stage.workload.cancel_s:
+        if any(len(each.latencies_s) == stage.events for each in sample.repetitions):
+            raise SampleFailed("the cancellation spared no event")
+        return samples.compare_cancelled(stage, states, spans_s, started.stat().st_size)
+    laps = sum(each.laps for each in sample.repetitions)
+    counts = samples.compare(right_answer(stage, laps), number, states)
+    if stage.workload.has_faults:
         if not (folder / faults.KILLED).exists():
             raise SampleFailed("no worker was killed")
-        found[0].counts.kills = 1
-        found[0].counts.redone = (folder / faults.STARTED).stat().st_size - plan.stages[0].events
-    return found
+        counts.kills, counts.redone = 1, started.stat().st_size - stage.events
+    return counts
 
 
 def _stored(directory: Path) -> tuple[samples.States, list[Event]]:
@@ -157,5 +184,4 @@ def _add_trace(found: list[Sample], trace: list[Event], began_s: list[float]) ->
     for number, sample in enumerate(found):
         own = [event for event in trace if bisect.bisect(began_s[1:], event.time_s) == number]
         sample.moves = samples.moves_in(own)
-        sample.counts.illegal_transitions = sum(event.kind == "illegal" for event in own)
         sample.counts.refused_writes = sum(event.kind == "refused" for event in own)

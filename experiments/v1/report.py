@@ -9,7 +9,16 @@ import numpy as np
 
 from experiments.bench.table import markdown, number
 from experiments.v1 import census, verdicts
-from experiments.v1.contenders import CONTENDERS, WAIT_FAMILIES, WAITS
+from experiments.v1.break_even import RECOVERING, RESTARTING, break_even
+from experiments.v1.contenders import (
+    B5,
+    CONTENDERS,
+    MODELS,
+    STEADY_FAMILIES,
+    WAIT_FAMILIES,
+    WAITS,
+    short,
+)
 from experiments.v1.figures import (
     Comparison,
     Estimate,
@@ -22,14 +31,20 @@ from experiments.v1.figures import (
     span_s,
 )
 from experiments.v1.jobs import Results
-from experiments.v1.samples import Counts
+from experiments.v1.samples import Counts, Repetition, Sample
 from experiments.v1.workloads import WORKLOADS
 
 LATENCY = "Latency P50 / P95 / P99, ms"
 CPU = "CPU an event, µs"
+RATIO = "B5's time over this"
+INTRODUCTION = """\
+*Paper 01* is the design paper that this project's flows follow, and *V1* is its name for the
+experiment on real processors (its §14.3 to §14.7). V1 sets six models of execution, B0 to B5,
+against each other on the workloads A to G, and judges five hypotheses and eight conditions that
+would falsify them. The paper counts cancellation as a part of G; here it is H."""
 
 
-def _spread(found: Estimate | None, scale: float) -> str:
+def _spread(found: Estimate | None, scale: float = 1) -> str:
     if found is None:
         return ""
     interval = " to ".join(number(scale * end) for end in found.interval or ())
@@ -40,23 +55,28 @@ def _in_ms(values_s: Iterable[float]) -> str:
     return " / ".join(number(1000 * value_s) for value_s in values_s)
 
 
-def _median(figures: Figures, side: Side, size: str, metric: Metric) -> str:
+def _median(figures: Figures, side: Side, size: int, metric: Metric) -> str:
     found = figures.estimate(side, size, metric)
     return number(found.median) if found else ""
 
 
 def _label(side: Side) -> str:
-    name = side.contender.removeprefix("paper01_")
-    return f"{name} on {side.workload}" + (", cold" if side.phase == "cold" else "")
+    return f"{short(side.contender)} on {side.work}"
+
+
+def _ratios(comparison: Comparison) -> str:
+    return "; ".join(f"{size:,}: {_spread(ratio)}" for size, ratio in comparison.ratios.items())
+
+
+def _over(figures: Figures, side: Side, size: int) -> str:
+    ours = side._replace(contender=B5)
+    return "" if side == ours else _spread(figures.ratio(ours, side, size))
 
 
 def _evidence(comparisons: Iterable[Comparison]) -> str:
     return markdown(
-        ["This", "Against", "Is", "Its time over the other's, by size"],
-        (
-            [_label(c.one), _label(c.other), c.order, ", ".join(map(number, c.ratios))]
-            for c in comparisons
-        ),
+        ["This", "Against", "Is", "Events: its time over the other's"],
+        ([_label(c.one), _label(c.other), c.order, _ratios(c)] for c in comparisons),
     )
 
 
@@ -73,15 +93,15 @@ def _summary(title: str, findings: list[verdicts.Finding]) -> str:
 
 
 def _workload_rows(figures: Figures, name: str) -> Iterator[list[str]]:
-    for size in figures.sizes:
+    for size in figures.sizes(name):
         for contender in CONTENDERS:
             warm, cold = Side(contender, name), Side(contender, name, "cold")
             if not (samples := figures.samples(warm, size)):
                 continue
             has_warm = len(samples[0].repetitions) > 1
             yield [
-                f"{samples[0].stage.events:,}",
-                contender,
+                f"{size:,}",
+                short(contender),
                 _spread(figures.estimate(cold, size, span_s), 1000),
                 _spread(figures.estimate(warm, size, span_s), 1000) if has_warm else "",
                 _median(figures, warm, size, lambda s, r: s.stage.events / r.span_s),
@@ -98,22 +118,97 @@ def _workload_rows(figures: Figures, name: str) -> Iterator[list[str]]:
 def _workloads(figures: Figures) -> Iterator[str]:
     header = ["Events", "Contender", "Cold span, ms", "Warm span, ms", "Events a second", LATENCY]
     header += [CPU, "Context switches", "CPU migrations", "Peak MiB"]
-    for name in WORKLOADS:
-        yield f"### {heading(name)}"
-        yield markdown(header, _workload_rows(figures, name))
+    for name, workload in WORKLOADS.items():
+        if not workload.cancel_s:
+            yield f"### {heading(name)}"
+            yield markdown(header, _workload_rows(figures, name))
+
+
+def _steady_state(figures: Figures) -> str:
+    rows = (
+        [
+            f"{name}, {size:,} events",
+            short(contender),
+            _spread(figures.estimate(side, size), 1000),
+            _over(figures, side, size),
+            _in_ms(figures.latencies_s(side, size)),
+            _median(figures, side, size, lambda s, r: 1e6 * cpu_per_event_s(s, r)),
+            _median(figures, side, size, lambda _, r: r.span_s),
+            _spread(figures.estimate(side, size, lambda _, r: r.commits)) * (contender == B5),
+        ]
+        for name in sorted(STEADY_FAMILIES)
+        for size in figures.sizes(name)
+        for contender in MODELS
+        if figures.samples(side := Side(contender, name, "steady"), size)
+    )
+    header = ["Workload", "Contender", "Mean lap, ms", RATIO, "Lap P50 / P95 / P99, ms", CPU]
+    return markdown([*header, "Span, s", "Commits in it"], rows)
+
+
+def _after_request(sample: Sample, repetition: Repetition) -> float:
+    return sum(at_s > sample.stage.workload.cancel_s for at_s in repetition.latencies_s)
+
+
+def _cancellation(figures: Figures) -> str:
+    rows = (
+        [
+            short(contender),
+            _spread(figures.estimate(side, size), 1000),
+            _over(figures, side, size),
+            _spread(figures.estimate(side, size, _after_request)),
+            _median(figures, side, size, lambda _, r: len(r.latencies_s)) + f" of {size:,}",
+        ]
+        for size in figures.sizes("H")
+        for contender in MODELS
+        if figures.samples(side := Side(contender, "H"), size)
+    )
+    header = ["Contender", "From the request until stopped, ms", RATIO]
+    return markdown([*header, "Events that ended after the request", "Events that ran"], rows)
+
+
+def _recovery(figures: Figures) -> Iterator[str]:
+    found = break_even(figures)
+    yield (
+        "After the kill in G, B5 goes on from its last commit, and B2 starts from nothing. "
+        + (
+            f"**B5 is faster from {found.shown_from:,} events on**, of the sizes tried."
+            if found.shown_from
+            else "**No size that was tried shows that B5 is faster from there on.**"
+        )
+        + (
+            f" On a straight line between two sizes, they break even at {_spread(found.events)} "
+            "events."
+            if found.events
+            else " Their spans do not cross within these sizes in every round."
+        )
+    )
+    rows = (
+        [
+            f"{size:,}",
+            *(_spread(figures.estimate(side, size)) for side in (RESTARTING, RECOVERING)),
+            _over(figures, RESTARTING, size),
+            *(
+                _median(figures, side, size, lambda s, _: s.counts.redone)
+                for side in (RESTARTING, RECOVERING)
+            ),
+        ]
+        for size in figures.sizes("G")
+    )
+    header = ["Events", "B2's span, s", "B5's span, s", "B5's over B2's"]
+    yield markdown([*header, "Redone by B2", "Redone by B5"], rows)
 
 
 def _waits(figures: Figures) -> str:
     rows = (
         [
-            f"{name}, {size}",
+            f"{name}, {size:,} events",
             wait,
             _in_ms(figures.latencies_s(side, size)),
             _spread(figures.estimate(side, size, cpu_per_event_s), 1e6),
-            _median(figures, side, size, lambda _, r: r.cpu_s / r.span_s),
+            _spread(figures.estimate(side, size, lambda _, r: r.cpu_s / r.span_s)),
         ]
         for name in WAIT_FAMILIES
-        for size in figures.sizes[-1:]
+        for size in figures.sizes(name)[-1:]
         for wait, contender in WAITS.items()
         if figures.samples(side := Side(contender, name), size)
     )
@@ -127,10 +222,10 @@ def _contenders(results: Results) -> str:
             return [f"not run: {results.not_run.get(name, 'it failed')}", ""]
         jobs = {sample.round: sample for sample in own}.values()
         times = [s.start_up_s for s in jobs], [s.job_s for s in jobs]
-        return [_spread(estimate(*values), 1) for values in times]
+        return [_spread(estimate(*values)) for values in times]
 
     header = ["Contender", "Model", "Start-up, s", "Launch to exit of the job with A, s"]
-    return markdown(header, ([name, each.title, *row(name)] for name, each in CONTENDERS.items()))
+    return markdown(header, ([short(n), each.title, *row(n)] for n, each in CONTENDERS.items()))
 
 
 def _move_rows(results: Results) -> Iterator[list[object]]:
@@ -139,7 +234,7 @@ def _move_rows(results: Results) -> Iterator[list[object]]:
             own = [s for s in results.samples if (s.contender, s.stage.name) == (contender, name)]
             if moves := [move for sample in own for move in sample.moves]:
                 yield [
-                    contender,
+                    short(contender),
                     name,
                     f"{len(moves)} in {len(own)} samples",
                     _in_ms(np.percentile([move.pause_s for move in moves], [50, 95, 100])),
@@ -148,14 +243,20 @@ def _move_rows(results: Results) -> Iterator[list[object]]:
                 ]
 
 
+def _events_run(sample: Sample) -> int:
+    if sample.stage.workload.cancel_s:
+        return sum(len(each.latencies_s) for each in sample.repetitions)
+    return sample.stage.events * sum(each.laps for each in sample.repetitions)
+
+
 def _count_rows(results: Results) -> Iterator[list[object]]:
     for name in CONTENDERS:
         if own := [sample for sample in results.samples if sample.contender == name]:
-            events = sum(sample.stage.events * sample.stage.repetitions for sample in own)
             sums = map(sum, zip(*(astuple(sample.counts) for sample in own), strict=True))
-            cells = dict(zip((each.name for each in fields(Counts)), sums, strict=True))
-            blank = () if CONTENDERS[name].is_product else ("illegal_transitions", "refused_writes")
-            yield [name, f"{events:,}", *("" if k in blank else f"{n:,}" for k, n in cells.items())]
+            counts = dict(zip((each.name for each in fields(Counts)), sums, strict=True))
+            blank = None if CONTENDERS[name].is_product else "refused_writes"
+            cells = ("" if column == blank else f"{n:,}" for column, n in counts.items())
+            yield [short(name), f"{sum(map(_events_run, own)):,}", *cells]
 
 
 def render(results: Results, figures: Figures, context: dict[str, str]) -> str:
@@ -165,14 +266,24 @@ def render(results: Results, figures: Figures, context: dict[str, str]) -> str:
     moves = ["Contender", "Workload", "Moves", "Pause P50 / P95 / longest, ms", "Slots", "Bytes"]
     parts = [
         "# V1: flows beside pools and resident workers",
-        "Paper 01, §14.3 to §14.7. Written by `python -m experiments.v1`, which computes every "
-        f"verdict from the samples in `v1.h5`. Rounds: {results.rounds}."
+        INTRODUCTION,
+        _contenders(results),
+        markdown(["Workload", ""], ([name, each.title] for name, each in WORKLOADS.items())),
+        "Written by `python -m experiments.v1`, which computes every verdict from the samples in "
+        f"`v1.h5`. Rounds: {results.rounds}."
         + (" **This is a quick run: its figures mean nothing.**" if results.quick else ""),
         *(f"**{name} failed on {names}: {cause}.**" for name, names, cause in results.failures),
         _summary("Hypothesis", hypotheses),
         _summary("Falsifying condition", conditions),
         "![Times](times.png)",
-        _contenders(results),
+        "## When recovery wins",
+        *_recovery(figures),
+        "## Steady state",
+        "A lap is one pass through a workload's events. Laps follow each other without a break, "
+        "and the flows commit meanwhile.",
+        _steady_state(figures),
+        "## Cancellation",
+        _cancellation(figures),
         (Path(__file__).parent / "method.md").read_text(encoding="utf-8").strip(),
         "## Rules and evidence",
         *(part for finding in (*hypotheses, *conditions) for part in _finding(finding)),
@@ -180,8 +291,8 @@ def render(results: Results, figures: Figures, context: dict[str, str]) -> str:
         "![Waiting](waits.png)",
         _waits(figures),
         "## Moves",
-        "A pause is the whole job's, from M0 to M8. Slots and bytes are medians. The cost of "
-        "warming the caches again is not measured.",
+        "A pause is the whole job's, from the request to the next handler. Slots and bytes are "
+        "medians. The cost of warming the caches again is not measured.",
         markdown(moves, _move_rows(results)),
         "## Correctness",
         "Sums over all samples. Lost and doubled events are by each key's count. A refused write "

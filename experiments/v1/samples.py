@@ -1,12 +1,13 @@
 """What a job yields, worked out from what it left in its folder."""
 
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from experiments.v1.census import Usage
 from experiments.v1.folder import Reading
-from experiments.v1.workloads import KEYS, Stage, right_answer
+from experiments.v1.workloads import KEYS, Answer, Stage, answer_to
 from smpdc_mpi.store.trace import Event
 
 type States = Mapping[int, Mapping[str, Any]]
@@ -20,6 +21,9 @@ class Repetition:
     migrations: int
     peak_bytes: int
     latencies_s: list[float]
+    """Of the timed events. In a steady state, how long each lap took."""
+    laps: int = 1
+    commits: int = 0
 
 
 @dataclass(frozen=True)
@@ -36,14 +40,13 @@ class Counts:
     lost: int = 0
     doubled: int = 0
     wrong_states: int = 0
-    illegal_transitions: int = 0
     refused_writes: int = 0
     kills: int = 0
     redone: int = 0
 
     @property
     def wrong(self) -> int:
-        return self.lost + self.doubled + self.wrong_states + self.illegal_transitions
+        return self.lost + self.doubled + self.wrong_states
 
 
 @dataclass
@@ -60,9 +63,15 @@ class Sample:
     moves: list[Move] = field(default_factory=list)
 
 
-def compare(stage: Stage, number: int, states: States) -> Counts:
+def marks_of(number: int, states: States) -> list[tuple[int, float]]:
+    """The timed events of one stage, and when each was handled."""
+    own = (state for name, state in states.items() if name // KEYS == number)
+    return [mark for state in own for mark in state["marks"]]
+
+
+def compare(answer: Answer, number: int, states: States) -> Counts:
     counts = Counts()
-    for key, (count, total) in right_answer(stage).items():
+    for key, (count, total) in answer.items():
         state = states.get(KEYS * number + key, {"count": 0, "total": 0})
         counts.lost += max(count - state["count"], 0)
         counts.doubled += max(state["count"] - count, 0)
@@ -70,7 +79,21 @@ def compare(stage: Stage, number: int, states: States) -> Counts:
     return counts
 
 
-def repetition(stage: Stage, number: int, readings: list[Reading], states: States) -> Repetition:
+def compare_cancelled(
+    stage: Stage, states: States, spans_s: Sequence[tuple[float, float]], started: int
+) -> Counts:
+    """For a job of one stage. Each event that was `started` must have had its whole effect, once,
+    and before its repetition was said to have stopped."""
+    marks = marks_of(0, states)
+    ran = [{event for event, at_s in marks if first <= at_s <= last} for first, last in spans_s]
+    counts = compare(answer_to(stage, itertools.chain(*ran)), 0, states)
+    counts.lost += max(started - len(marks), 0)
+    return counts
+
+
+def repetition(
+    stage: Stage, number: int, readings: list[Reading], states: States, commits_s: Iterable[float]
+) -> Repetition:
     """From the first reading of one step to its last, with whatever restarts lie between."""
     first, last = readings[0], readings[-1]
     latest = {pid: usage for reading in readings for pid, usage in reading.usage.items()}
@@ -82,15 +105,25 @@ def repetition(stage: Stage, number: int, readings: list[Reading], states: State
         for index in range(3)
     )
     peak_bytes = max(sum(each.peak_bytes for each in found.usage.values()) for found in readings)
-    latencies_s = [
-        at_s - first.at_s - stage.due_s(event)
-        for name, state in states.items()
-        if name // KEYS == number
-        for event, at_s in state["marks"]
-        if first.at_s <= at_s <= last.at_s
-    ]
-    span_s = last.at_s - first.at_s
-    return Repetition(span_s, cpu_s, int(switches), int(migrations), peak_bytes, latencies_s)
+    laps_s = [first.at_s, *(each.at_s for each in readings if each.moment == "lap"), last.at_s]
+    if stage.steady_s:
+        latencies_s = [end_s - began_s for began_s, end_s in itertools.pairwise(laps_s)]
+    else:
+        latencies_s = [
+            at_s - first.at_s - stage.due_s(event)
+            for event, at_s in marks_of(number, states)
+            if first.at_s <= at_s <= last.at_s
+        ]
+    return Repetition(
+        last.at_s - first.at_s,
+        cpu_s,
+        int(switches),
+        int(migrations),
+        peak_bytes,
+        latencies_s,
+        laps=len(laps_s) - 1,
+        commits=sum(first.at_s <= at_s <= last.at_s for at_s in commits_s),
+    )
 
 
 def moves_in(trace: Iterable[Event]) -> list[Move]:

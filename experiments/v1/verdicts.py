@@ -3,7 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from experiments.v1.contenders import B0, B1, B2, B3, B4, B5, BLOCK, CONTENDERS, FAMILIES
+from experiments.v1.contenders import (
+    B0,
+    B1,
+    B2,
+    B3,
+    B4,
+    B5,
+    BLOCK,
+    CONTENDERS,
+    FAMILIES,
+    STEADY_FAMILIES,
+)
 from experiments.v1.figures import Comparison, Figures, Order, Side
 from experiments.v1.jobs import Results
 
@@ -22,15 +33,14 @@ class Finding:
 
 
 def _on(comparisons: Sequence[Comparison], order: Order) -> str:
-    return ", ".join(
-        dict.fromkeys(each.one.workload for each in comparisons if each.order is order)
-    )
+    return ", ".join(dict.fromkeys(each.one.work for each in comparisons if each.order is order))
 
 
 def _if_any(comparisons: Sequence[Comparison], order: Order, yes: str, no: str) -> str:
     """One case makes a claim of "may" true. Only the opposite in every case makes it false."""
-    if where := _on(comparisons, order):
-        return f"{yes} on {where}"
+    parts = {f"{yes} on": order, "depends on the size on": Order.MIXED}
+    if found := [f"{words} {on}" for words, it in parts.items() if (on := _on(comparisons, it))]:
+        return "; ".join(found)
     opposite = Order.SLOWER if order is Order.FASTER else Order.FASTER
     return no if all(each.order is opposite for each in comparisons) else NOT_SHOWN
 
@@ -127,7 +137,10 @@ def _credit(figures: Figures) -> tuple[str, list[Comparison]]:
 
 
 def conditions(results: Results, figures: Figures) -> list[Finding]:
-    resident = figures.against(B5, [B2], FAMILIES)
+    resident = figures.against(B5, [B2], (*FAMILIES, "H")) + [
+        figures.compare(Side(B5, name, "steady"), Side(B2, name, "steady"))
+        for name in sorted(STEADY_FAMILIES)
+    ]
     crossing = [figures.compare(Side(B4, "E"), Side(B4, "E0"))]
     waking = [figures.compare(Side(name, "A"), Side(B0, "A")) for name in (B5, BLOCK)]
     is_safe, safety = _safety(results)

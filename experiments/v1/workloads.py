@@ -1,4 +1,4 @@
-"""Workloads A to G: the one work logic that every model runs. It needs NumPy and nothing else.
+"""Workloads A to H: the one work logic that every model runs. It needs NumPy and nothing else.
 
 An event is a number, addressed to a key. Handling it adds to the key's state, in any order with
 the same result, and may pass a later event on to another key.
@@ -14,7 +14,6 @@ import numpy as np
 
 KEYS = 64
 HOPS = 8
-SIZES = ("small", "medium", "large")
 TIMED_EVENTS = 50
 TABLES, TABLE_ROWS, LOOKUPS = 8, 1 << 15, 1 << 14
 DENSE_ROWS = 1 << 17
@@ -70,7 +69,7 @@ def _dense(state: State, key: int, event: int) -> int:
     return int(np.sort(_scattered(DENSE_ROWS) * np.uint32(2 * event + 1))[::64].sum())
 
 
-def _steady(state: State, key: int, event: int) -> int:
+def _medium(state: State, key: int, event: int) -> int:
     return event + sum(range(20_000))
 
 
@@ -92,7 +91,7 @@ class Workload:
     name: str
     title: str
     work: Callable[[State, int, int], int]
-    sizes: tuple[int, int, int]
+    sizes: tuple[int, ...]
     tiny: int
     chunks: int
     """How many tasks a pool makes of the events that are ready."""
@@ -101,6 +100,8 @@ class Workload:
     gap_s: float = 0.0
     """Between two events. Without one, all are due at once."""
     has_faults: bool = False
+    cancel_s: float = 0.0
+    """When the rest of a repetition is cancelled, if it is."""
 
 
 _WALKS = (2400, 9600, 38_400)
@@ -125,9 +126,10 @@ WORKLOADS = {
         ),
         Workload("F", "independent dense batches", _dense, (8, 32, 128), 4, 4),
         Workload(
-            "G", "a withdrawn core and a kill", _steady, (200, 800, 3200), 192, 16,
+            "G", "a withdrawn core and a kill", _medium, (200, 800, 3200), 192, 16,
             has_faults=True,
         ),
+        Workload("H", "cancellation", _medium, (20_000,), 10_000, 4, cancel_s=0.1),
     )
 }  # fmt: skip
 
@@ -137,9 +139,10 @@ class Stage:
     """A workload at one size. It begins with fresh states, which its repetitions keep."""
 
     name: str
-    size: str
     events: int
     repetitions: int
+    steady_s: float = 0.0
+    """For how long a warm repetition goes through the events again and again, in *laps*."""
 
     @property
     def workload(self) -> Workload:
@@ -160,12 +163,14 @@ class Stage:
     def handler(self) -> "Handler":
         work, next_key = self.workload.work, self.workload.next_key
         walks, last_hop = len(self.inputs), self.events - len(self.inputs)
-        stride = self.events // TIMED_EVENTS | 1  # Odd, so that both workers' events are timed.
+        # Odd, so that both workers' events are timed. All are, where it matters which ones ran.
+        stride = 1 if self.workload.cancel_s else self.events // TIMED_EVENTS | 1
+        is_timed = not self.steady_s  # The marks of hundreds of laps would swell the states.
 
         def handle(state: State, key: int, event: int) -> Letter | None:
             state.total += work(state, key, event)
             state.count += 1
-            if not event % stride:
+            if not event % stride and is_timed:
                 state.marks.append((event, time.monotonic()))
             if next_key and event < last_hop:
                 return next_key(key, event), event + walks
@@ -177,13 +182,24 @@ class Stage:
 type Handler = Callable[[State, int, int], Letter | None]
 
 
-@functools.cache
-def right_answer(stage: Stage) -> dict[int, tuple[int, int]]:
-    """Each key's count and total after the last repetition, from one plain loop."""
+type Answer = dict[int, tuple[int, int]]
+"""Each key's count and total."""
+
+
+def answer_to(stage: Stage, events: Iterable[int]) -> Answer:
+    """From one plain loop."""
     states, handle = [PlainState() for _ in range(KEYS)], stage.handler()
-    letters = stage.letters(stage.inputs)
+    letters = stage.letters(events)
     for key, event in letters:
         if letter := handle(states[key], key, event):
             letters.append(letter)
-    times = stage.repetitions
-    return {key: (times * state.count, times * state.total) for key, state in enumerate(states)}
+    return {key: (state.count, state.total) for key, state in enumerate(states)}
+
+
+@functools.cache
+def _one_lap(stage: Stage) -> Answer:
+    return answer_to(stage, stage.inputs)
+
+
+def right_answer(stage: Stage, laps: int) -> Answer:
+    return {key: (laps * count, laps * total) for key, (count, total) in _one_lap(stage).items()}

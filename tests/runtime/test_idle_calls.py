@@ -20,6 +20,5 @@ def test_an_idle_call_from_a_timer_waits_for_no_report_of_progress(shell):
     path = shell.write("after_a_timer.py", PROGRAM)
     runs = (smp.simulate(path, ranks=2, seed=seed, faults=False) for seed in range(4))
     waits_s = [wait_s for run in runs for wait_s in run.results()]
-    print(waits_s)
     assert len(waits_s) == 4
     assert max(waits_s) < 0.03

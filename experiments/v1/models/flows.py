@@ -34,11 +34,31 @@ class Shard(smp.Flow[int]):
     total: int = 0
     table: Any = None
     marks: list[tuple[int, float]] = []
+    cancelled_step: int = -1
 
     def take(self, event: int) -> None:
         number, key = divmod(self.key, KEYS)
         if letter := HANDLERS[number](self, key, event):
             Shard.at(KEYS * number + letter[0]).take(letter[1])
+
+    def work(self, step: int, event: int) -> None:
+        """Sends itself the next event, since a cancel message cannot overtake any that wait."""
+        if step > self.cancelled_step:
+            self.take(event)
+            if event + KEYS < STEPS[step].stage.events:
+                Shard.at(self.key).work(step, event + KEYS)
+
+    def cancel(self, step: int) -> None:
+        self.cancelled_step = step
+
+
+def request_cancel(step: int) -> None:
+    for key in range(KEYS):
+        Shard.at(KEYS * STEPS[step].number + key).cancel(step)
+
+
+def until(at_s: float) -> float:
+    return max(at_s - time.monotonic(), 0)
 
 
 def route(number: int, events: list[int]) -> None:
@@ -49,31 +69,35 @@ def route(number: int, events: list[int]) -> None:
 
 class Script(smp.Flow):
     def begin(self, step: int) -> None:
-        number, stage = STEPS[step]
-        began_s = METER.begin(step)
-        if stage.workload.gap_s:
-            self._await(step, began_s, 0)
-            return
-        # G's faults need their events in order, which only a single sender gives.
-        if stage.workload.has_faults or len(stage.inputs) <= MOST_SENT_AT_ONCE:
+        number, stage, _ = STEPS[step]
+        began_s, workload, first = METER.begin(step), stage.workload, KEYS * number
+        if workload.gap_s:
+            for key, event in stage.letters(stage.inputs):
+                smp.after(until(began_s + stage.due_s(event)), Shard.at(first + key).take, event)
+            smp.after(until(began_s + stage.due_s(event)), self.await_idleness, step, began_s)
+        elif workload.cancel_s:
+            for key, event in stage.letters(range(KEYS)):
+                Shard.at(first + key).work(step, event)
+            smp.after(until(began_s + workload.cancel_s), request_cancel, step)
+            self.await_idleness(step, began_s)
+        else:
+            self._lap(step, began_s)
+
+    def _lap(self, step: int, began_s: float) -> None:
+        number, stage, _ = STEPS[step]
+        if len(stage.inputs) <= MOST_SENT_AT_ONCE:
             route(number, list(stage.inputs))
         else:
             smp.feed(stage.inputs, functools.partial(route, number), batch=MOST_SENT_AT_ONCE)
-        smp.when_idle(self.end, step)
+        self.await_idleness(step, began_s)
 
-    def arrive(self, step: int, began_s: float, event: int) -> None:
-        number, stage = STEPS[step]
-        route(number, [event])
-        if event + 1 < stage.events:
-            self._await(step, began_s, event + 1)
-        else:
-            smp.when_idle(self.end, step)
+    def await_idleness(self, step: int, began_s: float) -> None:
+        smp.when_idle(self.end_lap, step, began_s)
 
-    def _await(self, step: int, began_s: float, event: int) -> None:
-        left_s = began_s + STEPS[step][1].due_s(event) - time.monotonic()
-        smp.after(max(left_s, 0), self.arrive, step, began_s, event)
-
-    def end(self, step: int) -> None:
+    def end_lap(self, step: int, began_s: float) -> None:
+        if METER.goes_on(step, began_s, STEPS[step].lasts_s):
+            self._lap(step, began_s)
+            return
         METER.end(step)
         if step + 1 < len(STEPS):
             self.begin(step + 1)

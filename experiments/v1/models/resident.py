@@ -45,18 +45,38 @@ def at_once(stage: Stage, handle: Handler, states: list[PlainState]) -> None:
         ]
 
 
+def cancellable(stage: Stage, handle: Handler, states: list[PlainState], began_s: float) -> None:
+    """The first rank makes the request. The others look for it before each event."""
+    request_s, key_of = began_s + stage.workload.cancel_s, stage.workload.key_of
+    for event in stage.inputs:
+        if (key := key_of(event)) % RANKS == RANK:
+            if time.monotonic() >= request_s if RANK == 0 else WORLD.Iprobe(source=0):
+                break
+            handle(states[key], key, event)
+    if RANK == 0:
+        for other in range(1, RANKS):
+            WORLD.send("cancel", other)
+    else:
+        WORLD.recv(source=0)
+    WORLD.Barrier()
+
+
 def main() -> None:
     plan, meter = Plan.read(), Meter()
     os.sched_setaffinity(0, [plan.cpus[RANK]])
     handlers = [handler_with_faults(plan, stage) for stage in plan.stages]
     states = [[PlainState() for _ in range(KEYS)] for _ in plan.stages]
     WORLD.Barrier()
-    for step, (number, stage) in enumerate(plan.steps):
+    for step, (number, stage, lasts_s) in enumerate(plan.steps):
         began_s = WORLD.bcast(meter.begin(step) if RANK == 0 else None)
         if stage.workload.gap_s:
             paced(stage, handlers[number], states[number], began_s)
+        elif stage.workload.cancel_s:
+            cancellable(stage, handlers[number], states[number], began_s)
         else:
             at_once(stage, handlers[number], states[number])
+            while lasts_s and WORLD.bcast(RANK == 0 and meter.goes_on(step, began_s, lasts_s)):
+                at_once(stage, handlers[number], states[number])
         if RANK == 0:
             meter.end(step)
     named = enumerate(state for some in states for state in some)

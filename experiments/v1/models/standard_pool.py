@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
 from experiments.v1.folder import Plan
-from experiments.v1.models.tasks import Chunk, Outcome, coordinate, serve
+from experiments.v1.models.tasks import Chunk, Outcome, coordinate, serve, set_cancelled
 
 
 def _started() -> ProcessPoolExecutor:
@@ -18,6 +18,9 @@ def _started() -> ProcessPoolExecutor:
 class StandardPool:
     def __init__(self) -> None:
         self.executor = _started()
+
+    def set_cancelled(self, is_cancelled: bool) -> None:
+        set_cancelled(is_cancelled)
 
     def outcomes(self, number: int, chunks: Iterable[Chunk]) -> list[Outcome]:
         """A killed worker breaks the pool. A new one gets the chunks that had not returned."""

@@ -9,7 +9,7 @@ import dask
 from distributed import Client, LocalCluster
 
 from experiments.v1.folder import Plan
-from experiments.v1.models.tasks import Chunk, Outcome, coordinate, serve
+from experiments.v1.models.tasks import Chunk, Outcome, coordinate, serve, set_cancelled
 
 TUNING = {
     "distributed.worker.multiprocessing-method": "forkserver",
@@ -21,6 +21,10 @@ TUNING = {
 @dataclass
 class StealingPool:
     client: Client
+
+    def set_cancelled(self, is_cancelled: bool) -> None:
+        """`Client.cancel` would leave a running chunk to run on, and drop its result."""
+        self.client.run(set_cancelled, is_cancelled)
 
     def outcomes(self, number: int, chunks: Iterable[Chunk]) -> list[Outcome]:
         futures = [
