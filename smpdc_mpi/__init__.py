@@ -1,6 +1,40 @@
 """Durable flows on MPI: kill the job, run it again, get the same answer.
 
-import smpdc_mpi as smp
+    import smpdc_mpi as smp
+
+A program has a function `start`, or else it is a script with a function `main`. The words after
+`--` are converted by their annotations: `str`, `int`, `float`, `complex`, `bool`, `bytes`, `Path`,
+`Decimal`, `Fraction`, dates and times, enums, `Literal`s, and unions and lists of those. An
+optional `finish(run)` is called on rank 0 when no work is left. MPI is alive there, but the other
+ranks only wait for its exit code, so a collective call through mpi4py raises.
+
+Every rank and task process imports the program, and all see the same: `sys.argv` is the program and
+its arguments, and the working directory is the one that the import leaves. `hash()` is the same
+too, since `smpdc` starts Python again with `PYTHONHASHSEED=0` unless you have set a number.
+Standard input reaches rank 0 only, so read it in `start` or `main`.
+
+`start` runs on one rank, with its own copy of its arguments. The job compares that process before
+and after it, and refuses a change that the others would miss: to the program's globals, class
+attributes and cached values, to logging, the environment, the working directory, `sys.path`, the
+locale, the decimal context, NumPy's error handling, warnings as errors, Matplotlib's style, or a
+library's attributes. A cache that is filled on first use is fine, and so is changing a container
+that only `start` reads. State that a library keeps in C, or changes inside a function of its own,
+is not seen.
+
+`main` runs in a process of its own, on the first rank's core. It may compute for long, hold any
+object, and change its own globals, which handlers and tasks do not see. What it sends, emits,
+submits or feeds leaves when it next waits or returns, or when a few thousand have gathered. If a
+flow fails, the job goes back to its last commit, and `main` starts again and prints again. `random`
+and `numpy.random` are seeded for it from `--seed`, unless the import has seeded them.
+
+A script that reads its own command line is entered through its block `if __name__ == "__main__":`,
+as `python` would enter it. For any other script that block is not run, and one that does more than
+call `main` is refused.
+
+Nothing can be sent from a guard, `place`, a default factory, a cached property, `combine`, a
+source's `read`, a placement policy, a pickling hook, a module's top level, or another thread or
+process. A thread's attempt also fails the task, or ends the job, even if a future swallows the
+error. `smp.args()` and `smp.input()` do work in threads and forks.
 """
 
 # ruff: noqa: E402
@@ -99,7 +133,10 @@ __all__ = [
 
 
 def open(directory: str | os.PathLike[str]) -> Run:
-    """A read-only view of a run's newest commit, also while its job runs. Needs no MPI."""
+    """Open a run directory for reading, even while a job works on it.
+
+    It gives the newest commit, needs no MPI, and imports nothing that the run names.
+    """
     return Run(RealDisk(directory))
 
 
@@ -110,10 +147,15 @@ def simulate(
     seed: int = 0,
     faults: bool = True,
 ) -> Run:
-    """Run a program in this process, on a simulated cluster with kills, delays and moves.
+    """Run a program on a simulated cluster with kills, delays and moves, and return its run.
 
-    `args` go to `start` or `main`. One seed gives one history. Raises if the run fails.
-    It does not call `finish`: a test can, with the run that it gets.
+    `program` is a module or a path, and runs in this process. `args` go to `start` or `main`, and
+    keyword-only parameters are given as on the command line: `"--top", 3`. One seed gives one order
+    of events. If the run fails, it raises `RuntimeError` with the report that a real job would
+    print.
+
+    It does not call `finish`. A test can, if `finish` reads `run.args` instead of `smp.args()`.
+    `hash()` is that of the calling process, so set `PYTHONHASHSEED=0` for the keys of a real job.
     """
     from smpdc_mpi.sim.programs import simulate
 

@@ -76,10 +76,15 @@ class _Annotation:
 # A sender may give a scalar or a list where the handler gets an array, which only `Any` allows.
 if TYPE_CHECKING:
     type Column[T: np.generic] = NDArray[T] | Any
+    """`smp.Column[dtype]` annotates a field or parameter that has one value for each flow."""
     type Sum[T: np.number] = NDArray[T] | Any
+    """Like `smp.Column`, for a parameter whose values for one flow may be added up first."""
     type Min[T: np.number | np.bool] = NDArray[T] | Any
+    """Like `smp.Sum`, but the least value is kept."""
     type Max[T: np.number | np.bool] = NDArray[T] | Any
+    """Like `smp.Sum`, but the greatest value is kept."""
     type Ragged[T: np.generic] = RaggedArray[T] | Any
+    """`smp.Ragged[dtype]` annotates a field or parameter that is a `RaggedArray` in a handler."""
 else:
     Column, Sum, Min, Max, Ragged = map(_Annotation, Kind)
 

@@ -123,9 +123,30 @@ def _field(where: str, declared: Declaration | None, default: Any) -> Field:
 
 
 class Columns(Flow[Any], metaclass=ColumnsType):
-    """Flows with 64-bit integer keys, whose handlers get a batch of them at once.
+    """The base class of flows whose fields are arrays, and whose handlers get many flows at once.
 
-    In a handler, `self.key` and each field are arrays with a row for each flow of the batch.
+    Keys are signed 64-bit integers. `X.all()` works as for flows, and `X.over(keys)` is
+    `X.at(keys)` without the later repeats of a key. Of the class keywords, `sends_to`, `effects`
+    and `max_handler_s` work.
+
+    A field may have any dtype of a fixed size, also `np.bool`, times and structures. A vector can
+    also be declared as `Annotated[smp.Column[np.float32], 3] = 0`, or, though not for a type
+    checker, as `smp.Column[np.float32, 3]`. A send or an assignment may round a float to a narrower
+    one. Operations in place, such as `self.x[mask] = y`, follow NumPy's rules. `smp.Sum` adds up
+    only as many values as surely fit a narrow dtype.
+
+    A question needs `combine`, unless it goes to `X.at(key)`. Its batches are the flows whose keys
+    are equal modulo the number of slots, sorted by key, so `all()` costs a call for each slot. All
+    flows of a question, or of a message to `all()`, get the same arguments. What the handlers of a
+    message to `all()` send waits, within `--memory`, until the rank has run them all.
+
+    A batch fails as a whole if none of its flows raises alone, as with a mistake in shapes, and
+    after 1,000 halvings on a rank. A question that raises holds back its whole batch.
+
+    A ragged field takes 24 bytes a flow, and room for up to four times its values. Once any flow
+    has drawn a random number, each takes 8 more; a task, timer or question counts as a draw. The
+    row of a closed flow that has drawn stays, without its lists, so that a later flow with that key
+    draws other numbers. Where flows come and go for ever, use their keys again.
     """
 
     __slots__ = ("_batch",)
@@ -143,22 +164,26 @@ class Columns(Flow[Any], metaclass=ColumnsType):
 
     @classmethod
     def at(cls, keys: ArrayLike | range) -> Self:  # type: ignore[override]
-        """A reference to one flow or to an array of them. A send is a message for each key."""
+        """Return a reference to one flow or an array of them; a send is a message for each key."""
         raise TypeError("smp.Columns has no flows of its own. Call `at` on a subclass.")
 
     @property
     def key(self) -> NDArray[np.int64]:
+        """The keys of the flows in this batch, whose number is `len(self)`."""
         return self._batch.keys
 
     def random(self, mask: ArrayLike = True) -> NDArray[np.float64]:
-        """A number in [0, 1) for each flow, or for those of a mask.
+        """Return a random number in [0, 1) for each flow, or for those of a mask.
 
-        It depends on the run's seed, the class, the key and how many that flow has drawn.
+        It depends only on the run's seed, the class, the key and how many that flow has drawn.
         """
         return self._running().random(mask)
 
     def close(self, mask: ArrayLike = True) -> None:
-        """Drop these flows after the handler. A later message starts a new flow."""
+        """Drop all flows of this batch, or those of a mask, when the handler returns.
+
+        A later message starts a new flow.
+        """
         self._running().close(mask)
 
     def _running(self) -> Batch:

@@ -36,7 +36,10 @@ def _selected(array: Counts, which: Any) -> Counts:
 
 
 class RaggedArray[T: np.generic]:
-    """A list for each flow. `values` has them end to end, and `counts` has their lengths."""
+    """A list for each flow, of which `lists[i]` gives one and `lists[mask]` some.
+
+    A selection copies only the lists that it has chosen.
+    """
 
     def __init__(self, *runs: Runs, values: Array | None = None) -> None:
         """A flow's list is its values in each of `runs` in turn. They are gathered when read."""
@@ -45,14 +48,17 @@ class RaggedArray[T: np.generic]:
 
     @classmethod
     def of(cls, values: Array, counts: Counts) -> RaggedArray[Any]:
+        """Make lists of these lengths from values that lie end to end."""
         return cls((values, starts_of(counts), counts), values=values)
 
     @property
     def counts(self) -> Counts:
+        """The length of each list, read-only."""
         return _read_only(sum((counts for _, _, counts in self._runs[1:]), self._runs[0][2].view()))
 
     @property
     def values(self) -> NDArray[T]:
+        """All lists end to end in one array, read-only."""
         if self._values is None:
             first, counts = self._runs[0][0], self.counts
             values, to = np.empty((counts.sum(), *first.shape[1:]), first.dtype), starts_of(counts)
@@ -88,11 +94,11 @@ class RaggedArray[T: np.generic]:
         return f"Ragged(values={self.values!r}, counts={self.counts!r})"
 
     def extend(self, values: ArrayLike | RaggedArray[Any], counts: ArrayLike | None = None) -> None:
-        """Add to each list: another ragged array's, `counts` of the values, or else one value."""
+        """Append to each list of a field one value, `counts` values, or another's list."""
         raise TypeError("Only a ragged field can be changed, and not an argument or a selection.")
 
     def clear(self, mask: ArrayLike = True) -> None:
-        """Empty the lists of these flows."""
+        """Empty all lists of a field, or those of a mask."""
         self.extend([])
 
 

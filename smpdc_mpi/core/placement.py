@@ -41,17 +41,24 @@ class SlotLoad:
 
 @dataclass(frozen=True)
 class Survey:
-    """The measurements that a placement policy is given."""
+    """The measurements that a placement policy of your own gets."""
 
     ranks: Sequence[RankLoad]
+    """How busy each rank is."""
     slots: Sequence[SlotLoad]
-    """The busy slots, and all that hold flows on a rank that has few."""
+    """The load of each busy slot, which is a group of flows that move together.
+
+    On a rank that has few flows, all slots that hold any are listed.
+    """
     uneven_s: float
-    """For how long one rank has been crowded while another had time to spare."""
+    """For how many seconds one rank has been crowded while another had time to spare."""
     move_cost_s: float
     """The measured pause of a move, whatever it carries."""
     threshold_s: float
-    """What a move must gain beyond its cost. It rises after each move, and then sinks again."""
+    """The seconds that a move must gain beyond its cost.
+
+    It rises after each move, and then sinks again.
+    """
 
 
 type Proposal = Mapping[SlotLoad, int]

@@ -30,7 +30,10 @@ from smpdc_mpi.flows.values import DecodeMode
 
 
 def args() -> Any:
-    """The arguments of `start`, as attributes: the run's configuration."""
+    """Return the arguments of `start` or `main`, as attributes that any function can read.
+
+    Changing one is an error.
+    """
     if current.context.arguments is None:
         raise RuntimeError(
             "smp.args() is known once the job has started. "
@@ -41,7 +44,10 @@ def args() -> Any:
 
 
 def after[*Ts](seconds: float, target: Target[*Ts], *args: *Ts) -> None:
-    """Call `target(*args)` once `seconds` have passed, whether or not the job ran meanwhile."""
+    """Call `target(*args)` once `seconds` have passed, whether or not a job ran meanwhile.
+
+    The run is not finished while a timer waits.
+    """
     if not may_send():
         refuse_send()
     if callable(seconds):
@@ -56,7 +62,12 @@ def after[*Ts](seconds: float, target: Target[*Ts], *args: *Ts) -> None:
 
 
 def when_idle[*Ts](target: Target[*Ts], *args: *Ts) -> None:
-    """Call `target(*args)` once no message, task, effect or source is left anywhere."""
+    """Call `target(*args)` once no message, task, effect or source is left anywhere.
+
+    Guarded messages and timers that are not yet due do not hold it up; a failure does. All that are
+    registered fire together. In a script they fire only while `main` waits in `smp.ask` or
+    `smp.wait`, or has returned.
+    """
     if not may_send():
         refuse_send()
     encoded = encode_target_call(target, args)
@@ -68,7 +79,10 @@ def feed[T](source: Source[T] | Sequence[T], fn: Target[T], batch: None = None) 
 @overload
 def feed[T](source: Source[T] | Sequence[T], fn: Target[list[T]], batch: int) -> None: ...
 def feed(source: Any, fn: AnyTarget, batch: int | None = None) -> None:
-    """Call `fn` for each item, or each list of up to `batch` items, spread over the ranks."""
+    """Call `fn` for each item of a source, or each list of up to `batch` items, on all ranks.
+
+    It works in handlers and tasks too.
+    """
     if not may_send():
         refuse_send()
     if isinstance(batch, Integral) and not isinstance(batch, bool):

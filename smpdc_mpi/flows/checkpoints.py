@@ -29,14 +29,33 @@ type _Generators = dict[object, Any]
 
 
 def checkpoint(state: object) -> None:
-    """Offer a state for `smp.restore` to return in a later try. About one a commit is stored."""
+    """In a task, a pool's call or `main`, offer a state from which to go on after a kill.
+
+    About one is stored for each commit, and other calls return at once. One more is stored shortly
+    before a deadline, whatever it costs; a signal or `smpdc stop` waits for none. Only the newest
+    is kept, until the task returns, and only the task unpickles it. `smpdc resumable` counts a
+    committed checkpoint as work.
+
+    A retry starts from the checkpoint, which gives no tries back. A `timeout` covers a whole try,
+    over all its jobs, less the work that kills have lost; a checkpoint does not extend it. With
+    `--accept-changes` the new code gets the old state. If it no longer calls `smp.restore`, it
+    starts over and sends again.
+    """
     if not may_send():
         _refuse("smp.checkpoint")
     current.context.checkpoint(state)
 
 
 def restore[T](initial: T) -> T:
-    """The state of the last stored checkpoint, or else `initial`. Call it once, before the loop."""
+    """Return the state of the last stored checkpoint, or `initial` if there is none.
+
+    Call it once, before the first `smp.checkpoint`. In `start`, a handler, an item or an effect,
+    both raise. It also sets `smp.rng()`, the generators made at import, and the global ones of
+    `random`, NumPy and PyTorch (CPU) to where they were.
+
+    Code before it runs in every try, and what that sends counts once. Code between it and the loop
+    sends again, unless it tests the state.
+    """
     if not may_send():
         _refuse("smp.restore")
     return cast(T, current.context.restore(initial))

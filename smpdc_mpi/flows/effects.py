@@ -40,7 +40,21 @@ def effect[*Ts, R](
     retries: int = 0,
     timeout: float | None = None,
 ) -> None:
-    """Call `fn(ticket, *args)` after the commit that records it, at least once."""
+    """Run `fn(ticket, *args)` as a task, at least once, after the commit that records this request.
+
+    `key` names the effect. The other parameters are those of `smp.submit`, and the result must be a
+    value even without `then`. Two requests have the same arguments if their types and content are
+    equal, whatever the order in a set or dict; pickled ones are compared by their bytes. The first
+    request's `retries`, `timeout` and `failed` decide what a failure does. Once `failed` has been
+    called, the key is free again. Of more than a few dozen requests that wait for one key, the
+    later ones count as made after that.
+
+    A finished effect leaves a receipt in the run directory until the next commit. A later job that
+    finds one takes its outcome and does not run the effect again, even if the job that wrote it had
+    been replaced by then. A receipt counts only if its checksum fits the run, key, function and
+    arguments, which guards against torn and misplaced files, not against forgery. Receipts are not
+    synced, so they make repeats rare, but the resource must still recognise them.
+    """
     if plain_key(key) is None:
         raise TypeError("An effect needs a `key` that names it, such as ('invoice', 17).")
     plan, _ = encoded_plan(fn, len(args) + 1, then, failed)
@@ -51,7 +65,14 @@ def effect[*Ts, R](
 
 
 def publish(path: str | os.PathLike[str], data: bytes | str) -> None:
-    """Make a file appear whole, after the commit. Text is written as UTF-8."""
+    """Write bytes or text to a file after the commit, so that readers never see a part of it.
+
+    Text is written as UTF-8. Missing folders are made, and a relative path starts at the job's
+    working directory. One sender's versions of a path take effect in order, and a version that is
+    overtaken while it waits is skipped. A job that was replaced cannot put an old version back.
+    Unlike an effect, it leaves nothing in the run's state. A kill can leave a hidden `.*.smpdc`
+    folder beside the file, which the next job removes.
+    """
     final = Path(path)
     if final.name in ("", "..") or "\0" in str(final):
         raise ValueError(f"smp.publish needs the path of a file, not {os.fspath(path)!r}.")

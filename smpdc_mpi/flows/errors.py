@@ -28,9 +28,10 @@ class Refused(Halt):
 
 
 class Damaged(Halt):
-    """Something stored cannot be verified."""
+    """The error for a run directory whose files are missing or do not match their checksums."""
 
     code = Exit.DAMAGED
+    """The exit code of a command that meets it, which is 70."""
 
 
 class StorageFailed(Halt):

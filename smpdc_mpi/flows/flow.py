@@ -121,9 +121,39 @@ class FlowType(type):
 
 
 class Flow(Generic[K], metaclass=FlowType):  # noqa: UP046 - a default for K needs Python 3.13
-    """A small stateful object, named by its class and key.
+    """The base class of flows: small objects that have a key and a state, and handle messages.
 
-    Annotated fields with defaults are its state. Public methods are its handlers.
+    Annotated fields with defaults are the state, and a mutable default is copied for each flow.
+    Public methods are handlers, and may have keyword arguments and defaults. `smp.Flow[int]` tells
+    type checkers the type of the key. A run knows a class by its name, so names must differ, and
+    the program must import the class's module at its top. A class inherits fields, handlers and
+    guards from one flow class and from any number of plain mixins.
+
+    The class keyword `place` is a function from a key to a number; flows are dealt out to the ranks
+    by that number. `docs/placement.md` has the keywords `cpus`, `sends_to`, `effects`,
+    `max_mailbox`, `max_state_bytes` and `max_handler_s`.
+
+    An attribute without an annotation, here or in a dataclass, is a constant. If it changes, the
+    job ends before its next commit; a private one may be loaded once, on first use. A `ClassVar`
+    may change, but it belongs to one process and is not stored.
+
+    A `functools.cached_property` also works in `finish` and in a unit test. It is built again after
+    a kill, a move or an undone handler, so it must always give the same value: it cannot send, use
+    `smp.rng()` or change a field, and a handler cannot assign to it or keep changes in it. A
+    handler that changes a field from which it is built deletes it with `del`, which is no error if
+    it has not been built.
+
+    What is one object or one piece of memory within a state, or within one message's arguments,
+    still is when it is read back: pickled fields with each other and with plain ones, and a view
+    with its array. Only a pandas object is stored apart, since it copies on write. A slice that
+    overlaps nothing else is stored alone, and a memory map as its content. A state's arrays keep
+    their order and read-only flag; a message's arrive writable, but for a read-only view of another
+    argument. These are refused: a subclass of a builtin, a value that contains itself (unless the
+    whole cycle is pickled), a pickled object that holds its flow, a field with a memory map that
+    writes to its file, and overlapping `StringDType` arrays.
+
+    Once a flow has failed, timers alone keep the job going for about three seconds, and are then
+    left for the next job. Timers that never leave a rank idle count as work.
     """
 
     __slots__ = ("_generation", "_identity_state", "_key")
@@ -137,25 +167,36 @@ class Flow(Generic[K], metaclass=FlowType):  # noqa: UP046 - a default for K nee
 
     @property
     def key(self) -> K:
+        """The key of this flow: an `int`, `str`, `bytes`, a tuple of those, or `None`."""
         return self._key
 
     @classmethod
     def at(cls, key: K | None = None) -> Self:
-        """A reference: calling a handler on it sends a message."""
+        """Return a reference to the flow with this key; calling a handler on it sends a message."""
         raise TypeError("smp.Flow has no flows of its own. Call `at` on a subclass.")
 
     @classmethod
     def all(cls) -> Self:
-        """A reference to every flow of the class that exists when the message's turn comes."""
+        """Return a reference to every flow of the class that exists when the message is handled.
+
+        A message to it creates no flow, and does not reach subclasses.
+        """
         return cls._spec.senders.everyone  # type: ignore[return-value]
 
     @classmethod
     def over(cls, keys: Iterable[K]) -> Self:
-        """A reference to the flows with these keys. A message creates those that are missing."""
+        """Return a reference to the flows with these keys; a message creates the missing ones.
+
+        A `range` takes a few bytes to send and store, unless the class has a `place`.
+        """
         return cls._spec.senders.over(keys)  # type: ignore[return-value]
 
     def close(self) -> None:
-        """Drop the state after this handler. A later message starts a new flow."""
+        """Drop this flow's state when the handler returns.
+
+        A later message starts a new flow. Messages that still wait go to that one, except those
+        sent to `all()`.
+        """
         if current.actor is not self:
             raise RuntimeError("Only a flow's own handler can close it. Send it a message.")
         if not may_send():

@@ -79,7 +79,17 @@ class _Decorator:
 
 
 def when[F: Callable[..., object]](guard: Callable[..., object]) -> Callable[[F], F]:
-    """Hold a message back until `guard(self, *args)` is true."""
+    """Decorate a handler, so that its messages wait until `guard(self, *args)` is true.
+
+    The guard gets the handler's arguments, with defaults filled in. A send in it raises, and
+    setting a field or resizing a container ends the job.
+
+    Waiting is cheap behind a guard that uses no argument, or that uses one and only compares it, as
+    in `self.ready and self.low <= step < self.high`. Both sides must be built-in numbers, text,
+    bytes or tuples of these. What stands to the left of the argument must be computed from fields,
+    globals and constants, with operators and `len`. To compare two values, send them as one tuple.
+    Any other guard is tested for each waiting message whenever the flow has run.
+    """
     if not callable(guard):
         raise TypeError(f"smp.when takes a function: {_EXAMPLE}.")
     return _Decorator(Guard(guard, arguments_used(guard) == set(), _stores(guard)))

@@ -77,7 +77,19 @@ def existing_rng() -> Generator | None:
 
 
 def rng() -> Generator:
-    """The current flow's, task's or item's own generator: the same on any number of ranks."""
+    """Return the current flow's, task's or item's own NumPy generator, the same in any job.
+
+    It is made from `--seed` and that identity, and is stored with a flow's state. A retry gets the
+    same numbers, and a flow that follows a closed one gets new ones. With `batch=`, a batch has one
+    generator.
+
+    Other generators that are seeded at import are seeded anew from that seed: the process-wide ones
+    of `random`, NumPy and PyTorch, and those in the program's globals and their attributes. `start`
+    gets the numbers of the seed itself, a task gets its own in any job, and handlers and items get
+    their rank's. Generators in a list or dict are left alone. So is one from which only a cached
+    function draws, since its data must be the same everywhere; one that serves both a cache and
+    others is refused.
+    """
     state = _current_state()
     if state[GENERATOR] is None:
         from numpy.random import PCG64, Generator

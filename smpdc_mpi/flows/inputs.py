@@ -55,7 +55,10 @@ class Input(Flow[str]):
 
 
 def input(path: str | os.PathLike[str]) -> Path:
-    """The absolute path of a file that the run depends on. The run stops if the file changes."""
+    """Declare that the run depends on a file, and return its absolute path.
+
+    The run stops if the file changes.
+    """
     declare(os.fsdecode(path))
     return Path(path).absolute()
 

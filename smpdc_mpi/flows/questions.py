@@ -74,9 +74,23 @@ def ask[*Ts, R](
 def ask[*Ts](
     target: Callable[[*Ts], Any], *args: *Ts, combine: Any = None, then: Any = None
 ) -> Any:
-    """Send a message, and get what its handler returns: `main` waits, and else `then` is called.
+    """Send a message, and return the handler's answer in `main`, or pass it to `then` elsewhere.
 
-    From `X.all()` or `X.over(keys)` the answer is a dict by key, or one value folded by `combine`.
+    From `X.all()` or `X.over(keys)` the answer is a dict by ascending key; mixed keys come as
+    `None`, `int`, `str`, `bytes`, tuples. A flow that closes while a question to `all()` waits for
+    it gives no answer.
+
+    With `combine` the answer is one value. That is a module-level function, a `functools.partial`
+    of one, or a NumPy ufunc. It gets copies, which it may change. The keys 0 to 3 are combined as
+    `(0 + 2) + (1 + 3)`. If no flow is there, `main` gets a `LookupError`; with `then`, the run
+    fails. Type checkers know the type of a combined answer only, since they cannot tell `X.all()`
+    from `X.at(key)`.
+
+    A question keeps its order with the sender's other messages, and waits for its guard. Give
+    keyword arguments with `functools.partial`. A handler that returns a value to a plain send
+    fails. A flow with rights needs them for the class that it asks and for `then`; the answer needs
+    none. A failed flow leaves the question open, and if `combine` raises, the answers are kept. In
+    either case the next job goes on with the same question.
     """
     if not may_send() and (then is not None or current.context.live):
         refuse_send()

@@ -19,7 +19,7 @@ class ToScript(IntEnum):
 
 
 def wait() -> None:
-    """In `main`: return once no message, task, effect or source is left anywhere."""
+    """In `main`, wait until no message, task, effect or source is left anywhere."""
     current.context.wait_for(lambda target: when_idle(target, None))
 
 

@@ -17,30 +17,33 @@ CHUNK_ITEMS = 4000
 
 
 class Source[T](ABC):
-    """Anything that can be cut into parts and read from a cursor.
+    """The base class for a source of your own, which is cut into parts and read from a position.
 
-    Parts, cursors and the instance's attributes must be values. The attributes are stored with
-    each part, so keep the bulk in the parts. `__init__` is not called again on other ranks.
+    Parts, cursors and the instance's attributes must be values. The attributes are stored with each
+    part, so keep the bulk in the parts. `__init__` is not called again on other ranks.
     """
 
     @abstractmethod
     def parts(self) -> Iterable[Any]:
-        """The pieces that ranks read independently, the same on any number of ranks."""
+        """Return the pieces that ranks read independently.
+
+        It is called once, by `feed`. The pieces must be the same on any number of ranks.
+        """
 
     @abstractmethod
     def read(self, part: Any, cursor: Any) -> Iterator[tuple[Sequence[T], Any]]:
-        """Yield chunks of items, each with the cursor after it.
+        """Yield lists of items, each with the cursor from which reading can go on.
 
         A cursor of `None` is the part's start. Reading from a yielded cursor must give the same
         remaining items.
         """
 
     def size(self, part: Any) -> int | None:
-        """How many items the part has, if that is cheap to tell. Used for progress only."""
+        """Optionally, return how many items the part has, for the progress display."""
         return None
 
     def where(self, part: Any, index: int) -> str:
-        """Name the part's item at `index` (from 0) in an error."""
+        """Optionally, name the part's item at `index` (from 0) for an error message."""
         return f"{type(self).__name__}, item {index} of the part {part!r:.80}"
 
     def _stored(self) -> dict[str, Any]:
@@ -170,7 +173,10 @@ def as_source(source: object, batch: int | None) -> Source[Any]:
 
 
 def files(*patterns: str | os.PathLike[str]) -> Source[Path]:
-    """The files that match, sorted and fixed now. `**` stands for any depth of folders."""
+    """Return a source of the paths that match these patterns now, sorted.
+
+    `**` stands for any depth of folders. No match is an error.
+    """
     found: dict[Path, Path] = {}
     real = cache(Path.resolve)
     for pattern in path_arguments("files", patterns):

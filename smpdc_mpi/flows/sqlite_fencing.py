@@ -26,28 +26,37 @@ _TABLES = (
 
 @dataclass(frozen=True)
 class Ticket:
-    """Names one effect. `run` and `key` are the same on every try; `token` rises at a takeover."""
+    """The first argument of an effect, by which a database recognises repeats and old jobs."""
 
     run: str
+    """A random name, which is new with each fresh run."""
     key: Key
+    """The effect's key."""
     token: int
+    """A number that rises with every job that takes the run over."""
 
 
 class Fenced(Exception):
-    """The resource has seen a higher token: a newer job has taken this run over."""
+    """The error for a ticket whose job has been replaced by a newer one.
+
+    It parks the effect, and never goes to `failed`.
+    """
 
 
 def fence(connection: Connection, ticket: Ticket) -> None:
-    """Install the ticket's token, so that the run's older jobs are refused from now on."""
+    """Record the ticket's token in a SQLite database, so that older jobs are refused."""
     with _transaction(connection):
         _install(connection, ticket)
 
 
 def once[T](connection: Connection, ticket: Ticket, apply: Callable[[Connection], T]) -> T:
-    """Call `apply(connection)` unless this effect is done already, and return its result.
+    """Call `apply(connection)` on a SQLite database once for this effect, and return that result.
 
-    Raises `Fenced` for a token lower than the run's highest. `apply` must return a value, and
-    must neither commit nor roll back. The connection's authorizer, if any, is removed.
+    Raises `Fenced` for a token lower than the run's highest. `apply` must return a value, and must
+    neither commit nor roll back. The connection's authorizer, if any, is removed.
+
+    It keeps its records in the tables `smpdc_effects` and `smpdc_fences`, never deletes them, and
+    needs a filesystem on which SQLite's locks work.
     """
     effect = ticket.run, encode(address_of(plain_key(ticket.key)))
     with _transaction(connection):

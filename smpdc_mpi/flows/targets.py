@@ -26,7 +26,13 @@ if TYPE_CHECKING:
 else:
 
     class Target:
-        """`smp.Target[T, ...]` annotates a handler on a reference, a function or a partial."""
+        """`smp.Target[T, ...]` annotates a handler or function that can be sent and called later.
+
+        `self.handler` is a plain call for as long as the handler that looked it up runs, at any
+        depth. Sent to another flow, given to a timer or task, or kept and called by a later
+        handler, it means `X.at(self.key).handler`. `super().handler` can be called, but not sent if
+        the class overrides it.
+        """
 
         def __class_getitem__(cls, parameters):
             return Callable[list(parameters) if type(parameters) is tuple else [parameters], object]
@@ -43,7 +49,7 @@ _FUNCTIONS = (FunctionType, BuiltinFunctionType, functools._lru_cache_wrapper)
 
 
 def emit(record: object) -> None:
-    """Add a result. It becomes visible, once, with the commit."""
+    """Add a record to the run's results, where it appears once, with the next commit."""
     if not may_send():
         refuse_send()
     if type(record) in _NOT_TEXT or (type(record) is str and len(record) < rows.SHORT_TEXT):

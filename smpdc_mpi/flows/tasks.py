@@ -41,11 +41,18 @@ _SUSPENDS = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENER
 
 @dataclass(frozen=True)
 class Failure:
-    """Why the last try of a task or effect failed."""
+    """What `failed` gets after the last try of a task or effect."""
 
     args: tuple[Any, ...]
+    """The arguments that it was given."""
     cause: Cause
+    """One of `"exception"`, `"signal"` (its process died) and `"timeout"`.
+
+    `sys.exit` and a result that cannot be stored count as exceptions. A segmentation fault, the
+    out-of-memory killer, `kill` and `os._exit` count as signals.
+    """
     traceback: str
+    """The traceback, as text."""
 
 
 Failure.__module__ = "smpdc_mpi"  # Stored by its public name, which outlives this file.
@@ -69,7 +76,30 @@ def submit[*Ts, R](
     retries: int = 0,
     timeout: float | None = None,
 ) -> None:
-    """Run `fn(*args)` as a task. It may run again after a kill, but it counts once."""
+    """Run `fn(*args)` as a task, which may run again after a kill but counts once.
+
+    `fn` is a module-level function or a `functools.partial` of one. `then` gets its result. A
+    failed try is followed at once by up to `retries` more, and then `failed` gets an `smp.Failure`.
+    `timeout` is the seconds for each try, without time in which the job is suspended. A kill of the
+    job costs no try, nor does a signal that a scheduler sends to all of its processes.
+
+    The task process imports the program as it was when the job began, with the working directory,
+    environment and Python options of its rank. It keeps your MPI settings and the local rank
+    (`MPI_LOCALRANKID`, `OMPI_COMM_WORLD_LOCAL_RANK`, `SLURM_LOCALID`), but `PMI_RANK`,
+    `SLURM_PROCID`, `SLURM_NTASKS` and their kin are unset. Globals and the environment carry over
+    from task to task until a crash, but each task starts in the job's working directory. A process
+    that runs out of memory, descriptors or threads is replaced, which costs a try only if the task
+    was its first.
+
+    Workers that `multiprocessing` spawns import the program's file as it is then. A timeout, a
+    crash or the end of the rank kills the processes that tasks have started. A daemon that leaves
+    both its parent and its process group escapes. So can a child with a process group of its own,
+    if it is under 0.1 s old or its task has returned when the crash or `kill -9` comes.
+
+    Output reaches the launcher as whole lines, also what C code prints before a crash; lines over 4
+    KiB from several ranks can still mix. At the end of a job, before `finish`, an idle task process
+    gets 5 s to run `atexit` and close its files, or 1 s if the job is stopped.
+    """
     if retries != 0 or timeout is not None:
         retries, timeout = checked_limits(retries, timeout)
     context = current.context

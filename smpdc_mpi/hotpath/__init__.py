@@ -25,6 +25,7 @@ def _is_up_to_date() -> bool:
 IS_BUILT = _MODULE.exists() and _is_up_to_date()
 _IS_TWIN_WANTED = os.environ.get("SMPDC_PURE_PYTHON", "0") not in ("", "0")
 IS_COMPILED = IS_BUILT and not _IS_TWIN_WANTED
+"""Whether the compiled core is in use, and not its slower Python version."""
 
 if IS_COMPILED:
     from smpdc_mpi.hotpath.cython.compiled import *

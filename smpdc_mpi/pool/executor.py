@@ -36,10 +36,31 @@ def script_context() -> ScriptContext:
 
 
 class Pool(Executor):
-    """Runs calls on all ranks. A later job reuses each result that no change has touched.
+    """A `concurrent.futures.Executor` that runs calls on all ranks, and commits their results.
 
-    A call that fails is tried `retries` more times, and each try may take `timeout` seconds.
-    `max_workers` is there for scripts that give it, and has no effect: each rank is a worker.
+    A call that fails is tried `retries` more times, and each try may take `timeout` seconds;
+    joblib's `parallel_config` takes the same two. `max_workers` is there for scripts that give it,
+    and has no effect: each rank is a worker. The standard library's `wait` and `as_completed` work.
+    A future's callback may submit, but not wait. A failed call's exception has the remote traceback
+    as its cause, and the call is never parked.
+
+    A call sees what `main` had set when it was submitted: the globals that it uses, the working
+    directory, the environment, `sys.path`, the locale, the decimal context, NumPy's error handling,
+    and numbers or text assigned in a library, as in `mpmath.mp.dps = 50`. Set logging and all else
+    up at the top level. A call fails if it uses a global that comes out differently in each
+    process, such as a time. An argument of 64 kB or more that many calls share is written once, and
+    loaded once in each process. A writable memory map is refused: pass its path.
+
+    After `--accept-changes`, a stored result is reused unless one of these has changed:
+
+    - The code that its function and arguments can reach in the program's own modules. Comments,
+      docstrings and line numbers do not count. `getattr`, `globals()` and `eval` reach all that
+      they could find. A plug-in that is loaded by its path counts only if it is an `smp.input`.
+    - The values of the globals, class attributes, defaults and closures that this code names, and
+      the settings above. Of the environment, only the variables that the program names count.
+    - Top-level statements that may set a library up. They count for every call.
+    - What it has read of `smp.args()`, and the inputs that it or `main` has declared. A function
+      with a cache depends on all that its process has read.
     """
 
     def __init__(
@@ -55,7 +76,7 @@ class Pool(Executor):
         raise TypeError("a pool stays in `main`")
 
     def submit[**P, R](self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Future[R]:
-        """Run `fn(*args, **kwargs)`, with the arguments and globals as they are now."""
+        """Start `fn(*args, **kwargs)`, with arguments and globals as now, and return a future."""
         return self._submit_all([(fn, Keywords(args, kwargs) if kwargs else args)])[0]
 
     def _submit_all(self, calls: Sequence[tuple[Any, Any]]) -> list[Future[Any]]:
@@ -106,7 +127,12 @@ class Pool(Executor):
         chunksize: int = 1,
         buffersize: int | None = None,
     ) -> Iterator[R]:
-        """The results of `fn` for each item, in order. It sizes chunks and buffers by itself."""
+        """Return an iterator over the results of `fn` for each item, in order.
+
+        It cuts its own chunks by measured time, and ignores `chunksize` and `buffersize`. It reads
+        at most about 80,000 items or 512 MB ahead, so the input may be endless, and must not change
+        an item that it has given.
+        """
         session = self._open()
         due_s = None if timeout is None else session.context.now_s() + timeout
         with session.lock:
@@ -124,7 +150,7 @@ class Pool(Executor):
             self._maps.pop(mapping, None)
 
     def as_completed[R](self, futures: Iterable[Future[R]]) -> Iterator[Future[R]]:
-        """The futures as they finish. A resumed job gets them in the order that was recorded."""
+        """Yield the futures as they finish, in an order that a resumed job repeats."""
         session, pending = self._session, dict[bytes, Future[R]]()
         finished = deque[bytes]()
         for future in futures:
@@ -146,6 +172,7 @@ class Pool(Executor):
                 yield chosen
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Take no more calls, and by default wait for those that were submitted."""
         self._is_shut_down = True
         if cancel_futures:
             for future in list(self._futures):

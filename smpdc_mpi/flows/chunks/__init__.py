@@ -17,9 +17,15 @@ def chunks(
     dataset: str | None = None,
     rows: int | None = None,
 ) -> Source[Chunk]:
-    """The rows of an array, a `.npy` file or an HDF5 file's `dataset`, up to `rows` at a time.
+    """Return a source of blocks of rows from an array, a `.npy` file or an HDF5 file's `dataset`.
 
-    By default a chunk has about 1 MiB. Its values are a C-ordered copy in native byte order.
+    Each item is an `smp.Chunk` of up to `rows` rows: by default about 1 MiB, and at least one row.
+    An array in memory is copied into the run, so pass a large one as a file, of which each rank
+    reads only its parts.
+
+    Fortran order and compressed datasets work. Refused are `.npz` files, object dtypes (also HDF5's
+    strings of varying length), masked and 0-dimensional arrays, and datasets whose values are in
+    other files.
     """
     if rows is not None:
         rows = positive("chunks", "rows", rows)

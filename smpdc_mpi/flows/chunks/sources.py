@@ -28,10 +28,12 @@ _BANDS_TO_A_PART = 4
 
 
 class Chunk(NamedTuple):
-    """Consecutive rows of an array, and the index of the first of them."""
+    """One item of `smp.chunks`, as a named tuple."""
 
     offset: int
+    """The index of the first row, which is a multiple of `rows`."""
     values: NDArray[Any]
+    """A writable copy of the rows, in C order and native byte order."""
 
 
 class Chunks(Source[Chunk]):

@@ -184,14 +184,25 @@ def lines(
     group: int | None = None,
     starts: str | None = None,
 ) -> Source[str]:
-    r"""The lines of text files, without their `\n`, `\r\n` or `\r`.
+    r"""Return a source of the lines of text files, or of records of several lines.
 
-    With `group` or `starts`, an item is a record: its lines joined by `\n`. It has `group` lines,
-    as in FASTQ, or begins at a line that starts with the text `starts`, as in FASTA.
+    Lines come without their `\n`, `\r\n` or `\r`, and may have up to 256 million characters. Files
+    compressed with gzip, bzip2, xz or zstd are read too, whatever their names. All ranks read a
+    large file at once, but one rank reads a compressed or UTF-16 file. An archive, such as a zip or
+    tar file, is refused, and so is compressed data that is cut short or damaged. The first 32 MB
+    are checked at once, so that a wrong path or encoding is refused before the run has begun.
 
-    Files compressed with gzip, bzip2, xz or zstd are read too, whatever their names. A line may
-    have up to 256 million characters. The first 32 MB are checked at once, so that a wrong path
-    or encoding is refused before the run has begun.
+    With `group` or `starts`, an item is a record: its lines joined by `\n`, with none at the end.
+    Blank lines at a file's end are ignored, and spaces at a line's end are kept. With `batch`, each
+    part of a file (1 MB or more) ends with a shorter list of records.
+
+    With `group`, a record has that many lines, as in FASTQ. Blank lines count, as in an empty read,
+    also where they complete the last record. A record that begins with one is an error, and so is a
+    last record with too few lines. `feed` counts a plain file's lines once; past 1 GiB tasks do,
+    while the parts before are read.
+
+    With `starts`, a record begins at a line that starts with that text, as in FASTA. Text before
+    the first record is an error. Blank lines are kept inside a record, and dropped from its end.
     """
     names = path_arguments("lines", paths)
     try:

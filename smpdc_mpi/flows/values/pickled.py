@@ -6,6 +6,10 @@ from types import ModuleType, UnionType
 from typing import Annotated, Any, ForwardRef, Optional, TypeAliasType, Union, get_args, get_origin
 
 type Pickled[T] = Annotated[T, "pickled"]
+"""`smp.Pickled[T]` annotates a field or parameter that may hold anything that pickles.
+
+Flows and messages unpickle nothing else.
+"""
 
 # These may have been imported for type checkers only.
 _BY_NAME = {"Pickled": Pickled, "Annotated": Annotated, "Optional": Optional, "Union": Union}

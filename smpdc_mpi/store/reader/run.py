@@ -75,9 +75,9 @@ def pinned_head(disk: Disk) -> tuple[Snapshot, RunIdentity]:
 
 
 class Run:
-    """A read-only view of one commit. It stays the same while the job goes on.
+    """A read-only view of a run at one commit, which `smp.open` returns and `finish` gets.
 
-    Open the run again to see a later commit.
+    It stays the same while the job goes on. Open the run again to see a later commit.
     """
 
     def __init__(self, disk: Disk, mode: DecodeMode = DecodeMode.LOADED) -> None:
@@ -98,12 +98,13 @@ class Run:
 
     @property
     def args(self) -> Any:
-        """The arguments of `start`, as attributes."""
+        """The arguments of `start` or `main`, as attributes."""
         stored = self._origin.arguments
         return Arguments(**{name: values.decode(stored[name], self._mode) for name in stored})
 
     @property
     def job(self) -> Job:
+        """The newest job's counts, such as its number of `ranks`."""
         commit = self._snapshot.commit
         masters = Groups(commit.ranks, commit.masters).masters
         heartbeat = heartbeats.heartbeat_of(self._disk, commit.job)
@@ -116,7 +117,7 @@ class Run:
     @overload
     def states(self, cls: str) -> Mapping[Any, dict[str, Any]]: ...
     def states(self, cls: type[Flow] | str) -> Mapping[Any, Any]:
-        """A class's flows by key. Given its name, they are plain dicts and need no program."""
+        """Return a mapping from key to flow, or to a plain dict if the class is given by name."""
         number, schema = self._class(cls)
         if schema.columns is not None:
             raise TypeError(f"{schema.name} is a class of columns. Read it with run.columns().")
@@ -130,9 +131,10 @@ class Run:
     @overload
     def columns(self, cls: type[Columns] | str, by_slot: Literal[True]) -> Iterator[Arrays]: ...
     def columns(self, cls: type[Columns] | str, by_slot: bool = False) -> Arrays | Iterator[Arrays]:
-        """A class's flows as a dict of arrays, `key` and each field, sorted by key.
+        """Return a class of columns as a dict of arrays, `key` and each field, sorted by key.
 
-        With `by_slot`, such a dict for each of the slots in turn, which needs far less memory.
+        With `by_slot`, it gives such a dict for each of the slots in turn, which needs far less
+        memory.
         """
         from smpdc_mpi.store.reader.columns import StoredColumns
 
@@ -183,7 +185,7 @@ class Run:
         raise KeyError(f"{self._disk.label} has no flow class {name}. It has: {known}.")
 
     def contract(self, cls: type[Flow] | str, key: Any = None) -> Contract:
-        """A flow's identity, state, rights, lease and CPUs."""
+        """Describe one flow: its identity, state, rights and where it runs."""
         address = address_of(plain_key(key))
         slot = None if isinstance(cls, str) else self._slots_of(cls)(address)
         while True:
@@ -193,11 +195,11 @@ class Run:
                 self._catch_up(loss)
 
     def trace(self) -> list[Event]:
-        """What happened, oldest first, as far as it was committed and is still kept."""
+        """Return the events that the run has kept, such as commits and moves, oldest first."""
         return trace_of(self._snapshot, self._origin.first_incarnation)
 
     def results(self) -> Iterator[Any]:
-        """What was emitted. One sender's results keep their order."""
+        """Iterate over the emitted records, with each sender's in order."""
         last: Stamp = (0, 0, 0, 0)
         while True:
             try:
