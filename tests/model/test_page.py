@@ -13,11 +13,12 @@ def block(word):
 
 
 def test_the_account_answers_the_auditor(desk):
-    assert desk.results(block("class Auditor") + "def start(): Auditor.at().begin()") == [0]
+    program = block("class Account") + block("class Auditor")
+    assert desk.results(program + "def start(): Auditor.at().begin()") == [0]
 
 
 def test_the_shards_answer_with_the_sum_of_squares(desk):
-    results = desk.results("import functools, operator\n" + block("class Shard"))
+    results = desk.results("import operator\n" + block("class Shard"))
     assert results == [sum(n * n for n in range(800))]
 
 
