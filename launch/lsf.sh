@@ -1,7 +1,8 @@
 #!/bin/bash
 # An LSF job that is requeued until its run has finished.
 # Copy it, name your program below, activate the environment that has smpdc, and: bsub < FILE
-# It follows the manual of LSF, but has not been run under LSF.
+# It follows the manual of LSF, but has never been run under LSF.
+# Your site may limit how often a job is requeued. In an array, pass $index to the program.
 #BSUB -J smpdc
 #BSUB -n 4
 #BSUB -W 60

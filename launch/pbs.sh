@@ -2,7 +2,11 @@
 # A PBS job that submits itself again until its run has finished.
 # Copy it, name your program below, activate the environment that has smpdc, and: qsub FILE
 # Put all options here: those on qsub's command line do not reach the next job.
-# It follows the manual of OpenPBS, but has not been run under PBS.
+# It follows the manual of OpenPBS, but has never been run under PBS.
+# Your site must allow qsub from a compute node.
+# In an array, pass $index to the program. Later jobs are plain ones, which qdel of the array misses.
+# PBS sets OMP_NUM_THREADS to NCPUS, so that value is not taken for your choice. Pass --cpus-per-rank,
+# or export another count.
 #PBS -N smpdc
 #PBS -l select=1:ncpus=4:mpiprocs=4
 #PBS -l walltime=01:00:00

@@ -57,8 +57,9 @@ class _Executor(TaskExecutor):
 def debug(directory: Path, task_id: str, program: str | None) -> None:
     """Run one task in the foreground, and open pdb if it raises.
 
-    It runs the program's code as it is now, from the task's last checkpoint and with no timeout.
-    Nothing that it sends is committed. Exits 1 if the task raises.
+    It runs the program's code as it is now, in the job's working directory, with the task's
+    arguments, random numbers and last checkpoint, and no timeout. `breakpoint()` works. Nothing
+    that it sends is committed. Exits 1 if the task raises.
     """
     disk = RealDisk(directory.absolute(), str(directory))
     snapshot, origin = pinned_head(disk)

@@ -21,6 +21,7 @@ def export(directory: Path, file: Path, only: str | None) -> None:
     """Write states and results to a .h5, .csv or .jsonl file.
 
     FILE gets the newest commit, also while the job runs. It is replaced whole, or not at all.
+    Only `kill -9` or a crash leaves a hidden .smpdc-*.part beside it.
     """
     # Imported here, so that `--help` need not wait for NumPy and HDF5.
     from smpdc_mpi.store.reader import export as exporting

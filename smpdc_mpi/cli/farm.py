@@ -26,16 +26,35 @@ from smpdc_mpi.store.finished import is_over
 
 _FOLDER = click.Path(file_okay=False, resolve_path=True)
 
+_KEYS = {
+    "observations": "inputs that have been run, in all jobs",
+    "generated": "files that the target wrote in all jobs, including duplicates",
+    "unique_children": "distinct files that it wrote and that are not also seeds",
+    "corpus": "files in the corpus now",
+    "masters": "ranks of this job that also gather commits",
+    "workers": "its other ranks",
+    "by_master": "inputs run in each master's group of ranks, in this job",
+    "acks": "workers that confirmed the end of this job",
+    "recovered": "unfinished inputs taken over, less any that were between two ranks",
+    "replayed_commits": "committed sets of children that this job published again",
+    "pending": "whether inputs are left to run; waiting for new seeds does not count",
+}
 
-@click.command(context_settings={"allow_interspersed_args": False})
+
+@click.command(
+    context_settings={"allow_interspersed_args": False},
+    epilog=options.listing("The last line of output is a JSON object:", _KEYS),
+)
 @click.option(
     "-i",
     "seeds",
     type=click.Path(exists=True, file_okay=False, resolve_path=True),
     required=True,
-    help="The folder of seeds. It is scanned again while the farm runs.",
+    help="The folder of seeds, the first inputs. It is scanned again while the farm runs.",
 )
-@click.option("-o", "corpus", type=_FOLDER, required=True, help="The corpus folder.")
+@click.option(
+    "-o", "corpus", type=_FOLDER, required=True, help="The corpus: the folder of all inputs."
+)
 @click.option("-f", "failed", type=_FOLDER, help="Gets the inputs that fail or time out.")
 @click.option(
     "-t",
@@ -58,7 +77,8 @@ _FOLDER = click.Path(file_okay=False, resolve_path=True)
     "wall_timeout_s",
     type=Seconds(zero_is_fine=True),
     default=0,
-    help="Commit and exit 0 within this time.  [default: 0, no limit]",
+    help="Commit and exit 0 within this time, in place of the scheduler's end time.  "
+    "[default: 0, no limit]",
 )
 @options.cpus_per_rank
 @options.gpus_per_rank
@@ -83,7 +103,9 @@ def farm(
     """Run TARGET on every file of a corpus, and on every new file that it writes.
 
     @@ in ARGS stands for the input's path. Without it, the input is on standard input.
-    The target writes its children into the folder $SYMCC_OUTPUT_DIR.
+    The target writes new inputs, its children, into the folder $SYMCC_OUTPUT_DIR, as a program
+    does that was compiled with SymCC's QSYM backend. All ranks share one $SYMCC_LOG_FILE, which
+    each execution overwrites. Time in which the job is suspended does not count towards -t.
     """
     from smpdc_mpi.host.job import JobRequest, run_job
 

@@ -16,6 +16,12 @@ _LEAST_MEMORY_BYTES = 1 << 16
 directory = click.argument("directory", metavar="DIR", type=click.Path(path_type=Path))
 
 
+def listing(heading: str, meanings: dict[str, str]) -> str:
+    """A table for the end of a command's `--help`, which click does not wrap."""
+    width = max(map(len, meanings))
+    return "\n".join(["\b", heading, *(f"  {a:<{width}}  {b}" for a, b in meanings.items())])
+
+
 class Seconds(click.ParamType[float]):
     """The type of an option that takes a positive number of seconds."""
 
@@ -82,7 +88,7 @@ workers_per_master = click.option(
     default=Options.workers_per_master,
     metavar="W",
     show_default=True,
-    help="One rank in W + 1 also gathers commits.",
+    help="One rank in W + 1 is a master: it works too, and gathers its group's part of a commit.",
 )
 
 cpus_per_rank = click.option(

@@ -22,8 +22,11 @@ from smpdc_mpi.store.reader.run import pinned_head
 def replay(directory: Path, program: str | None) -> None:
     """Replay a run made with --record, and compare the states.
 
-    It imports and runs the program's handlers. Exits 1 if a flow differs, and 2 if the record has a
-    hole.
+    It imports and runs the program's handlers. Exits 1 if a flow differs, and 2 if a job of the
+    run worked without --record or with other code.
+
+    A class of columns is replayed in the run's own batches, and must fit in this process's memory.
+    Its messages are counted after they were combined, and the lowest key that differs is named.
     """
     disk = RealDisk(directory)
     snapshot, origin = pinned_head(disk)

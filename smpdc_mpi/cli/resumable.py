@@ -27,7 +27,9 @@ def resumable(directory: Path, exit_code: int, requeue: bool) -> None:
     """Exit 0 if a batch job that has just ended should be queued again.
 
     It should while the run is unfinished and has not failed. It should not after exit 2, 70, 74
-    or 77, after `stop`, or when three jobs in a row have committed no work. Ask once for each job.
+    or 77, after `stop`, or when three jobs in a row have committed no message, item, task, effect
+    or checkpoint. That count is kept in DIR/requeue.json, so ask once for each job. A run whose
+    `finish` was killed is unfinished.
 
     --requeue leaves a cancelled job alone, and keeps trying for two minutes if Slurm fails.
 

@@ -39,7 +39,9 @@ _EFFECTS_STAY = (
 def retry(directory: Path, ids: tuple[str, ...], timeout: float | None, skip: bool) -> None:
     """Try parked tasks again, or give them up, in a live or ended run.
 
-    Without an ID it means all that `smpdc tasks --failed` lists.
+    A parked task is one that is out of tries. It gets them all again, and goes on from its last
+    checkpoint. Without an ID this means all that `smpdc tasks DIR --failed` lists. Until a job has
+    acted on --skip, another `retry` takes it back.
     """
     if skip and timeout is not None:
         raise click.UsageError("A task that is skipped needs no --timeout. Give one or the other.")

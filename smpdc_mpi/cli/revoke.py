@@ -19,13 +19,14 @@ from smpdc_mpi.store import inbox
 
 @click.command()
 @options.directory
-@click.argument("name", metavar="X")
+@click.argument("name", metavar="CLASS")
 @click.argument("right")
 def revoke(directory: Path, name: str, right: str) -> None:
-    """Take a right away from the class X, for the rest of the run.
+    """Take a right away from CLASS, for the rest of the run.
 
     RIGHT names a class that it sends to, a function that it runs as an effect or task, or
-    `publish`. A handler that uses it from then on fails.
+    `publish`. A handler that uses it from then on fails; what was sent before still happens. It
+    works on an ended run too, and cannot be undone.
     """
     disk = RealDisk(directory)
     origin, _ = owner_of(disk)

@@ -27,7 +27,7 @@ class _Run(click.Command):
         try:
             return super().parse_args(ctx, args)
         except click.NoSuchOption as error:
-            advice = "Arguments for the program's `start` go after `--`."
+            advice = "Arguments for the program's `main` or `start` go after `--`."
             raise click.UsageError(f"{error.format_message()} {advice}", ctx) from None
 
 
@@ -41,25 +41,30 @@ class _Run(click.Command):
     type=click.Path(path_type=Path),
     help="The run directory.  [default: <program name>.run]",
 )
-@click.option("--fresh", is_flag=True, help="Start over, unless this very run is not over yet.")
+@click.option(
+    "--fresh",
+    is_flag=True,
+    help="Start over. An unfinished run of the same code, arguments and inputs is resumed instead.",
+)
 @click.option("--accept-changes", is_flag=True, help="Go on although the code has changed.")
 @click.option(
     "--trust-inputs",
     is_flag=True,
-    help="Take inputs for unchanged that were touched or copied before they had been hashed.",
+    help="Assume that inputs are unchanged if they were touched before they had been hashed.",
 )
 @click.option(
     "--seed",
     type=Whole(0, 2**63 - 1),
     default=0,
     metavar="N",
-    help="For smp.rng().  [default: 0]",
+    help="The seed of smp.rng().  [default: 0]",
 )
 @click.option(
     "--slots",
     type=Slots(),
     metavar="N",
-    help=f"A new run's slots for each class, a power of two.  [default: {DEFAULT_SLOTS}]",
+    help="Into how many groups a new run divides each class's flows: a power of two. Raise it "
+    f"for more than 256 ranks.  [default: {DEFAULT_SLOTS}]",
 )
 @click.option(
     "--commit-interval",
@@ -82,7 +87,7 @@ class _Run(click.Command):
     type=Seconds(),
     default=Options.lease_ttl_s,
     show_default=True,
-    help="A rank that is silent for this long ends the job.",
+    help="End the job if a rank is unreachable for this long. A busy rank is still reachable.",
 )
 @click.option(
     "--memory",
@@ -90,7 +95,7 @@ class _Run(click.Command):
     type=Size(),
     default="512M",
     show_default=True,
-    help="A rank's budget for waiting messages. The rest wait on disk.",
+    help="A rank's memory for waiting messages, tasks and timers. The rest wait on disk.",
 )
 @click.option(
     "--wait",
@@ -104,7 +109,7 @@ class _Run(click.Command):
     default=Options.placement,
     metavar="POLICY",
     show_default=True,
-    help=f"One of {', '.join(POLICIES)}, or a function of the program.",
+    help=f"How flows move between ranks: {', '.join(POLICIES)}, or a function of the program.",
 )
 @click.option("--record", is_flag=True, help="Keep every handled message, for `replay`.")
 @click.option("--quiet", is_flag=True, help="Print only errors and the program's own output.")
@@ -118,7 +123,8 @@ def run(
 ) -> None:
     """Start or resume PROGRAM, a file or a module name.
 
-    ARGS go to its `start`, converted by the annotations. Keyword-only parameters are --flags.
+    ARGS go to its `main` or `start`, converted by the annotations. Keyword-only parameters are
+    --flags, and `-- --help` lists them.
     """
     from smpdc_mpi.cli.display import Display
     from smpdc_mpi.host.job import JobRequest, run_job

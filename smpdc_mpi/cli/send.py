@@ -28,13 +28,15 @@ _FIRST_COMMIT_S = 10.0
 # Otherwise an argument such as -5 would be taken for an option, and -high for -h.
 @click.command(context_settings={"allow_interspersed_args": False})
 @options.directory
-@click.argument("flow", metavar="X[:KEY]")
+@click.argument("flow", metavar="CLASS[:KEY]")
 @click.argument("handler")
 @click.argument("arguments", metavar="[ARGS]", nargs=-1)
 def send(directory: Path, flow: str, handler: str, arguments: tuple[str, ...]) -> None:
     """Add one message, durably, to a live or ended run.
 
     The next `run` of an ended run handles it. KEY and ARGS are Python literals, or else text.
+    A byte string is typed "b'ACGT'". While the message waits, `run --fresh` resumes the run, unless
+    the program or its arguments differ: then it discards the run and the message.
     """
     if arguments[:1] == ("--",):
         arguments = arguments[1:]

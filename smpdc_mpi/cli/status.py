@@ -17,11 +17,36 @@ from smpdc_mpi.store.ages import DAY_S
 from smpdc_mpi.store.reader.run import Run
 from smpdc_mpi.store.reader.status import Status, oldest_file_s, unhashed_bytes
 
+_COUNTS = {
+    "commit": "the number of the newest commit",
+    "incarnation": "jobs so far, plus rollbacks after a handler raised",
+    "ranks": "in the newest job",
+    "masters": "ranks that also gather commits",
+    "slots": "groups into which each class's flows are divided",
+    "flows": "in all classes",
+    "handled": "messages, items, tasks and effects committed, and `start`",
+    "pending": "waiting to be handled; an unread part of a source is one",
+    "results": "emitted records",
+    "failed": "flows, items and tasks that need a correction or a retry",
+    "blocked": "pending messages whose guard is false",
+    "moves": "slots moved to another rank",
+    "refused": "late writes and messages from before a move or restart",
+    "exit": "the last job's exit code, if it ended by itself",
+}
+_KEYS = {
+    "state": "running, interrupted, failed or finished",
+    **_COUNTS,
+    "oldest_file_days": "the age of the oldest file that the run needs",
+    "unhashed_bytes": "how much of the input files is not hashed yet",
+}
 
-@click.command()
+
+@click.command(epilog=options.listing("The keys of --json, all integers but the first:", _KEYS))
 @options.directory
 @click.option("--json", "as_json", is_flag=True, help="One JSON object, for scripts.")
-@click.option("--flow", metavar="X[:KEY]", help="Show this flow's contract instead.")
+@click.option(
+    "--flow", metavar="CLASS[:KEY]", help="Show one flow's state of work, rank and rights instead."
+)
 def status(directory: Path, as_json: bool, flow: str | None) -> None:
     """Show where a run stands, and what is failed, blocked or slow."""
     found = status_of(disk := RealDisk(directory))
@@ -76,7 +101,7 @@ def _progress(found: Status) -> str:
     live = found.heartbeat.life if found.heartbeat and found.state == "running" else committed
     work = live if live.handled >= committed.handled else committed
     return (
-        f"{work.sent:,} sent as candidates, {work.received:,} received, {work.started:,} started, "
+        f"{work.sent:,} sent, {work.received:,} received, {work.started:,} started, "
         f"{work.handled:,} handled, {committed.handled:,} committed"
     )
 
@@ -85,7 +110,9 @@ def _text(label: str, found: Status, oldest_file_days: int, unhashed: int) -> st
     fields, heartbeat = _fields(found), found.heartbeat
     paused = " (paused)" if heartbeat and heartbeat.paused and found.state == "running" else ""
     rows = {"program": f"{found.origin.program} {found.origin.spelled}"[:200].strip()}
-    rows |= {name: f"{value:,}" for name, value in fields.items() if name != "state"}
+    rows |= {
+        name: f"{fields[name]:<13,} {says}" for name, says in _COUNTS.items() if name in fields
+    }
     age = exit_messages.counted(oldest_file_days, "day") if oldest_file_days else "under a day"
     rows["oldest file"] = f"{age} old"
     lines = [f"{label}: {found.state}{paused}"]

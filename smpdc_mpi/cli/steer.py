@@ -45,12 +45,13 @@ def resume(directory: Path) -> None:
 
 @click.command()
 @options.directory
-@click.argument("flow", metavar="X[:KEY]")
+@click.argument("flow", metavar="CLASS[:KEY]")
 @click.argument("rank", type=click.IntRange(0, 1 << 30))
 def move(directory: Path, flow: str, rank: int) -> None:
     """Move a flow, with the others of its slot, to RANK of a live job.
 
-    The placement policy then leaves it there for as long as the job runs.
+    A slot is a group of one class's flows that always share a rank. It stays on RANK for as long
+    as the job runs.
     """
     schema, key = find_flow(status_of(RealDisk(directory)).origin, flow)
     steer(directory, "move", schema.name, pack_rows([address_of(key)]), rank)

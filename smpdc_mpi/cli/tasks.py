@@ -18,13 +18,34 @@ from smpdc_mpi.store.reader.tasks import ListedTask, parked_tasks, running_tasks
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
+_KEYS = {
+    "id": "the same on every try, and in every job",
+    "state": "running, parked, or interrupted if its job has ended",
+    "kind": "task or effect",
+    "call": "the function and its arguments, with long ones cut short",
+    "tries": "how many since it was submitted or last parked",
+    "seconds": "how long the newest try ran in its last job",
+    "timeout": "its limit in seconds, or null",
+    "checkpoints": "how many it has stored",
+    "rank, host": "where it ran",
+    "cause": "why it is parked: exception, signal or timeout",
+    "reason": "one line, which similar failures share",
+    "traceback": "that of the last try",
+    "output": "the last 2,000 bytes that its process printed",
+}
 
-@click.command()
+
+@click.command(epilog=options.listing("The keys of --json:", _KEYS))
 @options.directory
 @click.option("--failed", is_flag=True, help="Only the parked ones.")
 @click.option("--json", "as_json", is_flag=True, help="One JSON object a line, for scripts.")
 def tasks(directory: Path, failed: bool, as_json: bool) -> None:
-    """List the running and parked tasks, as of the last commit."""
+    """List the running tasks, and the parked ones that are out of tries, as of the last commit.
+
+    Short tasks run in batches, so one's output can include its neighbours'. Of many that fail
+    within 50 ms, only the first 16 keep any. A task that version 0.1.0 parked is listed once a job
+    has tried it again.
+    """
     disk = RealDisk(directory)
     is_live = status_of(disk).state == "running"
     snapshot, _ = pinned_head(disk)

@@ -13,9 +13,9 @@ from smpdc_mpi.store.reader import verification
 @click.command()
 @options.directory
 def verify(directory: Path) -> None:
-    """Check the hash chain and every object. Exits 70 on damage."""
+    """Check the run's commits and data files against their hashes. Exits 70 on damage."""
     found = verification.verify(RealDisk(directory))
     click.echo(
         f"{directory} is sound at commit {found.head}: {counted(found.commits, 'commit')} and "
-        f"{counted(found.objects, 'object')} of {found.size_bytes:,} bytes match their hashes."
+        f"{counted(found.objects, 'data file')} of {found.size_bytes:,} bytes match their hashes."
     )

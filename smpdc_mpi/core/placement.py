@@ -1,4 +1,11 @@
-"""Placement policies: from what was measured to proposed moves. The runtime checks them."""
+"""Placement policies: from what was measured to proposed moves. The runtime checks them.
+
+Ranks sample which flow is running, and report ten times a second while they work. The default,
+`topology`, sends the heaviest slots to where load plus distance (L3 cache, NUMA node, host) is
+least. It moves only if the expected gain beats the cost plus a threshold. The cost is twice the
+last commit's time, plus the copying. The threshold doubles with each move and halves every ten
+seconds, so that flows settle.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

@@ -165,7 +165,7 @@ def test_a_live_job_is_steered_from_another_shell(pairs):
         in pairs.smpdc("revoke", "pairs.run", "Listener", "Nobody", code=2).err
     )
     assert "may no longer" in pairs.smpdc("revoke", "pairs.run", "Listener", "Talker").out
-    assert "sent as candidates" in pairs.smpdc("status", "pairs.run").out
+    assert " sent, " in pairs.smpdc("status", "pairs.run").out
     hush(pairs)
     job.wait(0)
     check_the_answer(pairs)

@@ -2,8 +2,17 @@
 
 The table in `core/coordinator.py` orders the steps, and `core/barrier.py` holds each rank. The job
 pauses once, for any number of slots, and a kill at any step leaves the old leases or the new.
-The steps are traced as M0 to M9, which `docs/placement.md` explains.
-A recovery ends with the last two, `settle` and `go`.
+A recovery ends with the last two steps, `settle` and `go`.
+
+A move leaves these events in the trace, each with the time that it took:
+
+M0, M5  The move is asked for, and its destinations are checked. `by` is the policy's name,
+        `command`, or `necessity` for a drained rank or a class's CPUs.
+M1, M2  Each rank stops running handlers, and every batch of messages is acknowledged.
+M4      The states are written for a commit.
+M3, M6  That commit takes the slots from the old ranks and gives them to the new.
+M9, M7  The old rank hands the waiting messages over, and the new one loads the states (`bytes`).
+M8      Work goes on. `pause_s` is the whole pause.
 """
 
 from collections.abc import Callable

@@ -79,7 +79,7 @@ class RequestHandler:
         if holder != rank:
             coordinator.move([(cls, slot, rank)], "command")
         elif coordinator.is_running:
-            return Answer(True, f"{spec.label(address)} is on rank {rank}, under token {token}.")
+            return Answer(True, f"{spec.label(address)} is on rank {rank}, as of commit {token}.")
         return None
 
     def _drain(self, coordinator: Coordinator, rank: int, undo: bool) -> Answer | None:

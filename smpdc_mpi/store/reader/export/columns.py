@@ -1,4 +1,9 @@
-"""Finding the one form that holds all of a column's values unchanged."""
+"""Finding the one form that holds all of a column's values unchanged.
+
+Ints become floats beside floats or gaps, if every one of them stays exact. These are stored as
+JSON: ints that would not, or that need more than 64 bits; bools beside numbers or gaps; text with a
+NUL or a lone surrogate; dicts; sets of anything but ints; and columns of mixed types.
+"""
 
 import json
 import re
