@@ -52,10 +52,6 @@ def keyed_count(messages: int) -> str:
     return digest(_dealt(messages, KEYS))
 
 
-def broadcast(steps: int, flows: int) -> str:
-    return digest(dict.fromkeys(range(flows), sum(range(steps + 1))))
-
-
 def word_index(path: Path) -> str:
     return digest(Counter(path.read_text(encoding="utf-8").split()))
 
@@ -87,12 +83,8 @@ def farm(seeds: Path) -> dict[str, int]:
     return {"runs": count, "inputs": count}
 
 
-def many_flows(flows: int, count: int) -> dict[str, object]:
-    return {"flows": flows, "active_counts": [count]}
-
-
 def few_active(messages: int, flows: int) -> dict[str, object]:
-    return many_flows(flows, 2 + messages // ACTIVE_FLOWS)
+    return {"flows": flows, "active_counts": [2 + messages // ACTIVE_FLOWS]}
 
 
 def pairs(count: int) -> int:

@@ -12,8 +12,8 @@ class Contender:
     name: str
     launcher: Launcher
     size: int  # units of work in a sample; a slow tool gets fewer, and rates are compared
-    max_rounds: int | None = None
     answer: Callable[..., object] | None = None  # where it is not the work's
+    title: str = ""  # of its row in the pages, where that is not the work's
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Ratio:
     other: str
     at_least: float | None = None
     until_answer: bool = False  # a script's span then leaves out its exit and last commit
+    title: str = ""  # of its row among the costs in `docs/figures.md`, if it has one
 
     @property
     def label(self) -> str:
@@ -35,14 +36,15 @@ class Ratio:
 
 
 @dataclass(frozen=True)
-class Limit:
-    """A bound on one of the subject's own figures."""
+class Quantity:
+    """One of the subject's own figures, and perhaps a bound on it."""
 
     subject: str
     metric: str
-    bound: float
+    bound: float | None = None
     is_floor: bool = False
     in_every_round: bool = False
+    title: str = ""  # as for a ratio
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Work:
     unit: str
     answer: Callable[..., object]  # takes the same arguments as the contenders
     contenders: list[Contender]
-    goals: list[Ratio | Limit]
+    goals: list[Ratio | Quantity]
     rounds: int = 5
     more_args: tuple[int | str, ...] = ()  # they follow the size
     write_input: Callable[[Path, int], None] | None = None  # its path then stands for the size
@@ -71,6 +73,20 @@ class Series:
 
 @dataclass
 class Measurement:
+    """All samples of one work, from one run. It is stored and replaced only as a whole."""
+
     quick: bool
     context: dict[str, str]
     series: dict[str, Series]
+
+    def fits(self, work: Work) -> bool:
+        """Whether the work still has these contenders, these sizes, and no new figure."""
+        sizes = {name: series.size for name, series in self.series.items()}
+        return sizes == {each.name: each.size for each in work.contenders} and all(
+            goal.metric in metrics
+            for goal in work.goals
+            if (metrics := self.series[goal.subject].metrics)
+        )
+
+
+type Measured = list[tuple[Work, Measurement]]

@@ -1,4 +1,4 @@
-"""Every ratio on one logarithmic axis, with its rounds and its target."""
+"""The ratios against the peers on one logarithmic axis, in the words and order of their page."""
 
 from pathlib import Path
 
@@ -6,45 +6,51 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-from experiments.bench.model import Ratio
-from experiments.bench.table import Measured, number
-from experiments.bench.verdicts import judge
+from experiments.bench import pages
+from experiments.bench.model import Measured
+from experiments.bench.table import TIMES
+from experiments.bench.verdicts import Verdict
 
-MET, MISSED, UNJUDGED = "#0072b2", "#d55e00", "#777777"
+WIN, LOSS, UNDECIDED = "Win", "Loss", f"Undecided: the interval spans 1{TIMES}"
+COLOURS = {WIN: "#0072b2", LOSS: "#d55e00", UNDECIDED: "#888888"}
+
+
+def outcome(verdict: Verdict) -> str:
+    low, high = verdict.interval or (1, 1)
+    return WIN if low > 1 else LOSS if high < 1 else UNDECIDED
+
+
+def figure_of(measured: Measured) -> Figure:
+    entries = [entry for table in pages.COMPARISONS.values() for entry in table]
+    rows: list[tuple[str, Verdict | None]] = []
+    for comparison in pages.comparisons(entries, measured):
+        rows += [(comparison.title, None), *comparison.peers]
+
+    figure = Figure(figsize=(9, 1.2 + 0.21 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    axes.set_yticks(range(len(rows)), [label.replace("`", "") for label, _ in rows])
+    for row, ((_, verdict), label) in enumerate(zip(rows, axes.get_yticklabels(), strict=True)):
+        if verdict is None:
+            label.set_fontweight("bold")
+            axes.axhline(row - 0.5, color="#dddddd", linewidth=0.6, zorder=0)
+            continue
+        text = pages.result(verdict)
+        axes.text(1.01, row, text, transform=axes.get_yaxis_transform(), va="center")
+        if verdict.estimate is not None:
+            colour = COLOURS[outcome(verdict)]
+            axes.plot(verdict.estimate, row, "o", color=colour, markersize=5)
+            axes.plot(verdict.interval or (), [row] * len(verdict.interval or ()), color=colour)
+    axes.axvline(1, color="black", linewidth=0.8, zorder=0)
+    axes.set(xscale="log", xlabel="Our rate over the peer's", ylim=(len(rows), -1))
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}" + TIMES))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.tick_params(axis="y", length=0)
+    axes.tick_params(axis="x", top=True, labeltop=True)
+    axes.spines[["left", "right"]].set_visible(False)
+    marks = [Line2D([], [], color=colour, marker="o", markersize=5) for colour in COLOURS.values()]
+    figure.legend(marks, COLOURS, loc="outside upper center", ncols=3, frameon=False)
+    return figure
 
 
 def draw(measured: Measured, path: Path) -> None:
-    rows = [
-        (work, goal, verdict, verdict.estimate)
-        for work, measurement in measured
-        for goal in work.goals
-        if isinstance(goal, Ratio) and (verdict := judge(goal, measurement)).estimate is not None
-    ]
-    figure = Figure(figsize=(10, 1.6 + 0.3 * len(rows)), layout="constrained")
-    axes = figure.subplots()
-    axes.axvline(1, color="black", linewidth=0.8)
-    for row, (_, goal, verdict, estimate) in enumerate(rows):
-        colour = {"met": MET, "not met": MISSED}.get(verdict.text.partition(",")[0], UNJUDGED)
-        axes.barh(row, estimate - 1, left=1, height=0.6, color=colour)
-        axes.plot(verdict.values, [row] * len(verdict.values), ".", color="black", markersize=3)
-        if goal.at_least:
-            axes.plot(goal.at_least, row, "|", color="black", markersize=15, markeredgewidth=2)
-        label = f"{number(estimate)}\N{MULTIPLICATION SIGN}"
-        axes.text(1.01, row, label, transform=axes.get_yaxis_transform(), va="center")
-    labels = [f"{work.name}: {goal.label} / {goal.other}" for work, goal, _, _ in rows]
-    axes.set_yticks(range(len(rows)), labels)
-    axes.invert_yaxis()
-    axes.use_sticky_edges = False
-    axes.set(xscale="log", xlabel="Median ratio of rates; right of 1, the first named is faster")
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-    axes.xaxis.set_minor_formatter(NullFormatter())
-    axes.spines[["top", "right"]].set_visible(False)
-    legend = {
-        "met": Line2D([], [], color=MET, linewidth=8),
-        "not met": Line2D([], [], color=MISSED, linewidth=8),
-        "not judged": Line2D([], [], color=UNJUDGED, linewidth=8),
-        "target": Line2D([], [], color="black", marker="|", markersize=12, linestyle=""),
-        "one round": Line2D([], [], color="black", marker=".", markersize=3, linestyle=""),
-    }
-    figure.legend(legend.values(), legend, loc="outside upper right", ncols=5, frameon=False)
-    figure.savefig(path, dpi=110)
+    figure_of(measured).savefig(path, dpi=110)

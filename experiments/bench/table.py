@@ -1,33 +1,27 @@
-"""The measurements as Markdown."""
+"""All measurements as Markdown, with their targets."""
 
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
-from experiments.bench.model import Limit, Measurement, Ratio, Series, Work
+from experiments.bench.model import Measured, Measurement, Quantity, Ratio, Series, Work
 from experiments.bench.verdicts import judge
 
-type Measured = list[tuple[Work, Measurement]]
-
-METRIC_UNITS = {
-    "busy_percent": "% of two cores",
+TIMES = "\N{MULTIPLICATION SIGN}"
+UNITS = {
+    "busy_to_end_percent": "%",
     "bytes_per_flow": " bytes a flow",
     "core_percent": "% of a core",
     "late_moves": " moves later than 0.5 s after the first,",
     "peak_mb": " MB in `main`'s process",
     "pause_commits": " commits' time",
-    "pause_ms": " ms pause",
+    "pause_ms": " ms",
+    "resumed_s": " s",
     "span_s": " s",
-    "written_mb": " MB written",
+    "written_mb": " MB",
 }
 PER_WORK = ("date", "revision", "load")
-METHOD = """\
-Written by `python -m experiments.bench`. Contenders take turns in random order, and every answer
-is checked. A sample runs from the first piece of work to the complete answer, without start-up;
-the product's includes its last commit, and for a script the exit of Python in `main`'s process and
-the task processes. Rates are medians, in units a second. A result is the
-median over rounds, and a ratio pairs the samples of one round. Intervals are 95% bootstrap
-intervals; "within noise" means that the target lies inside. The Python twin is the product with
-`SMPDC_PURE_PYTHON=1`."""
+METHOD = Path(__file__).with_name("method.md")
 
 
 def number(value: float) -> str:
@@ -45,20 +39,20 @@ def _median(series: Series | None, metric: str) -> str:
     return number(statistics.median(series.metrics[metric])) if series and series.metrics else ""
 
 
-def _goal_row(work: Work, goal: Ratio | Limit, measurement: Measurement) -> list[str]:
+def _goal_row(work: Work, goal: Ratio | Quantity, measurement: Measurement) -> list[str]:
     verdict = judge(goal, measurement)
     if isinstance(goal, Ratio):
         ours, theirs = (measurement.series.get(name) for name in (goal.subject, goal.other))
         rates = [_median(ours, goal.metric), goal.other, _median(theirs, "rate")]
-        unit, target = "\N{MULTIPLICATION SIGN}", f"≥ {goal.at_least}" if goal.at_least else ""
+        unit, target = TIMES, f"≥ {goal.at_least}" if goal.at_least else ""
     else:
         rates = ["", "", ""]
-        unit = METRIC_UNITS[goal.metric] + (" at worst" if goal.in_every_round else "")
-        target = f"{'≥' if goal.is_floor else '≤'} {goal.bound}"
+        unit = UNITS[goal.metric] + (" at worst" if goal.in_every_round else "")
+        target = f"{'≥' if goal.is_floor else '≤'} {goal.bound}" * (goal.bound is not None)
     result = "" if verdict.estimate is None else number(verdict.estimate) + unit
     interval = " to ".join(map(number, verdict.interval or ()))
     rounds = str(len(verdict.values))
-    subject = goal.label if isinstance(goal, Ratio) else goal.subject
+    subject = goal.label if isinstance(goal, Ratio) else f"{goal.subject}: `{goal.metric}`"
     return [work.title, subject, *rates, result, interval, rounds, target, verdict.text]
 
 
@@ -79,6 +73,7 @@ def _machine_rows(measured: Measured) -> Iterator[list[str]]:
 
 
 def render(measured: Measured) -> str:
+    measured = [(work, found) for work, found in measured if found.series]
     goals = markdown(
         [
             "Work",
@@ -103,5 +98,7 @@ def render(measured: Measured) -> str:
         ),
     )
     machine = markdown(["Machine", ""], _machine_rows(measured))
-    parts = ["# Benchmark", METHOD, goals, "![Ratios](bench.png)", "## Samples", samples]
-    return "\n\n".join([*parts, "## Context", machine, runs]) + "\n"
+    method = METHOD.read_text(encoding="utf-8").strip()
+    parts = ["# Benchmark", "Written by `python -m experiments.bench`.", "![Ratios](bench.png)"]
+    sections = [goals, method, "## Samples", samples, "## Context", machine, runs]
+    return "\n\n".join([*parts, *sections]) + "\n"

@@ -37,7 +37,7 @@ def measure(work: Work, settings: Settings, chance: random.Random) -> dict[str, 
     for number, order in zip(range(rounds), orders(work.contenders, chance), strict=False):
         for contender in order:
             own = series[contender.name]
-            if own.not_run or own.failure or number >= (contender.max_rounds or rounds):
+            if own.not_run or own.failure:
                 continue
             args = _arguments(work, contender.size, settings.scratch)
             expected = right_answer(contender.answer or work.answer, *args)

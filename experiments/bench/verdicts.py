@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from experiments.bench.model import Limit, Measurement, Ratio
+from experiments.bench.model import Measurement, Quantity, Ratio
 
 RESAMPLES = 10_000
 FEWEST_FOR_INTERVAL = 3
@@ -27,7 +27,7 @@ def median_interval(values: list[float]) -> tuple[float, float] | None:
     return float(low), float(high)
 
 
-def judge(goal: Ratio | Limit, measurement: Measurement) -> Verdict:
+def judge(goal: Ratio | Quantity, measurement: Measurement) -> Verdict:
     names = [goal.subject, goal.other] if isinstance(goal, Ratio) else [goal.subject]
     for name in names:
         series = measurement.series.get(name)
@@ -41,7 +41,7 @@ def judge(goal: Ratio | Limit, measurement: Measurement) -> Verdict:
     if isinstance(goal, Ratio):
         ours = measurement.series[goal.subject].metrics[goal.metric]
         theirs = measurement.series[goal.other].metrics["rate"]
-        values = [a / b for a, b in zip(ours, theirs, strict=False)]
+        values = [a / b for a, b in zip(ours, theirs, strict=True)]
         bound, is_floor, in_every_round = goal.at_least, True, False
     else:
         values = measurement.series[goal.subject].metrics[goal.metric]

@@ -10,20 +10,20 @@ from click.testing import CliRunner
 from experiments.bench import __main__ as command
 from experiments.bench import answers, data, launchers, processes, stencil, table, turns
 from experiments.bench.launchers import Launcher
-from experiments.bench.model import Contender, Limit, Measurement, Ratio, Series, Work
+from experiments.bench.model import Contender, Measurement, Quantity, Ratio, Series, Work
 from experiments.bench.report import Report
 from experiments.bench.shapes import ACTIVE_FLOWS, active_keys
 from experiments.bench.verdicts import judge
 from experiments.bench.works import all_works
 
 
-def contender(name, answer=10, calls=None, max_rounds=None, **launcher):
+def contender(name, answer=10, calls=None, **launcher):
     def run(site, args):
         if calls is not None:
             calls.append(name)
         return Report(2.0, answer)
 
-    return Contender(name, Launcher(run, **launcher), 10, max_rounds)
+    return Contender(name, Launcher(run, **launcher), 10)
 
 
 def work_of(*contenders, name="idle"):
@@ -40,16 +40,13 @@ def measurement(**rates):
     return Measurement(False, {}, series)
 
 
-def test_contenders_take_turns_and_slow_ones_stop_early(tmp_path):
+def test_contenders_take_turns(tmp_path):
     calls = []
-    slow = contender("slow", calls=calls, max_rounds=1)
-    work = work_of(contender("a", calls=calls), contender("b", calls=calls), slow)
+    work = work_of(contender("a", calls=calls), contender("b", calls=calls))
     series = measure(work, tmp_path, rounds=40)
-    assert sorted(calls[:3]) == ["a", "b", "slow"]
-    calls.remove("slow")
     rounds = list(zip(calls[::2], calls[1::2], strict=True))
     assert rounds.count(("a", "b")) == rounds.count(("b", "a")) == 20
-    assert series["slow"].metrics == {"span_s": [2.0], "rate": [5.0]}
+    assert series["a"].metrics == {"span_s": [2.0] * 40, "rate": [5.0] * 40}
 
 
 def test_a_wrong_answer_gives_no_figure(tmp_path):
@@ -137,13 +134,13 @@ def test_a_verdict_says_when_the_target_is_inside_the_interval(target, text):
 
 def test_one_long_pause_breaks_a_limit_on_every_round():
     found = measurement(a=[10, 10, 200])
-    assert judge(Limit("a", "rate", 100, in_every_round=True), found).text == "not met"
+    assert judge(Quantity("a", "rate", 100, in_every_round=True), found).text == "not met"
 
 
 def test_a_rerun_replaces_only_its_own_rows(tmp_path, monkeypatch):
     def run(answer, *args):
         pair = contender("a"), contender("send/recv", answer)
-        works = [work_of(*pair, name="idle"), work_of(*pair, name="tasks")]
+        works = [work_of(*pair, name="idle"), work_of(*pair, name="move")]
         monkeypatch.setattr(command, "all_works", lambda quick: works)
         result = CliRunner().invoke(command.main, ["--out", str(tmp_path), *args])
         return result.exit_code, data.load(tmp_path / "bench.h5")
@@ -153,12 +150,26 @@ def test_a_rerun_replaces_only_its_own_rows(tmp_path, monkeypatch):
     assert first["idle"].series["send/recv"].metrics["rate"] == [5.0] * 4
     assert run(10, "--quick") == (2, first)
 
-    code, second = run(9, "--only", "tasks")
+    code, second = run(9, "--only", "move")
     assert code == 1
     assert second["idle"] == first["idle"]
-    assert second["tasks"].series["send/recv"].failure == "wrong answer"
+    assert second["move"].series["send/recv"].failure == "wrong answer"
     assert "| Idle | a | 5 | send/recv | 5 |" in (tmp_path / "bench.md").read_text()
     assert (tmp_path / "bench.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("folder", ["published", "measured before"])
+def test_a_local_run_cannot_drop_a_peer(tmp_path, monkeypatch, folder):
+    calls = []
+    works = [work_of(contender("a", calls=calls), contender("b", opens_sockets=True))]
+    monkeypatch.setattr(command, "all_works", lambda quick: works)
+    if folder == "published":
+        monkeypatch.setattr(command, "PUBLISHED", tmp_path)
+    else:
+        data.save(tmp_path / "bench.h5", {"idle": measurement(a=[1], b=[1])})
+    result = CliRunner().invoke(command.main, ["--out", str(tmp_path), "--local"])
+    assert "idle would be without b: left out of a local run" in result.output
+    assert (result.exit_code, calls) == (2, [])
 
 
 def test_goals_name_contenders_of_their_work():
@@ -166,6 +177,7 @@ def test_goals_name_contenders_of_their_work():
         names = {contender.name for contender in work.contenders}
         named = {goal.subject for goal in work.goals}
         assert named | {goal.other for goal in work.goals if isinstance(goal, Ratio)} == names
+        assert len(names) == len(work.contenders)
 
 
 def test_the_kernel_is_plain_jacobi():

@@ -9,22 +9,22 @@ from experiments.bench import answers, launchers, table, turns
 from experiments.bench.model import Measurement
 from experiments.bench.report import reports_in
 from experiments.bench.works import all_works
-from experiments.bench.works.contenders import BATCHED, PRODUCT, TWIN
-from experiments.bench.works.overheads import BARE
+from experiments.bench.works.contenders import BATCHED, CHUNKED, PRODUCT, SUBMITTED
+from experiments.bench.works.messages import TWIN
 from experiments.bench.works.sends import KINDS
 
 WORKS = {work.name: work for work in all_works(quick=True)}
 # Each of the product's programs once. The other works run the same ones with other options.
 SAMPLES = [
     ("keyed-count", BATCHED),
-    ("commits", BARE),
     ("trivial", PRODUCT),
     ("ping-pong", PRODUCT),
-    ("send-array", TWIN),
-    ("broadcast", PRODUCT),
-    ("word-index", PRODUCT),
+    ("keyed-count", TWIN),
+    ("words", PRODUCT),
     ("jacobi", PRODUCT),
-    ("tasks", PRODUCT),
+    ("calls", CHUNKED),
+    ("calls", SUBMITTED),
+    *((f"written-{kind}", PRODUCT) for kind in ("changing", "shared", "parts")),
     ("farm", PRODUCT),
     ("heavy-tail", PRODUCT),
     ("scaling", PRODUCT),

@@ -2,14 +2,15 @@
 
 import time
 import zlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from mpi4py import MPI
 
+from experiments.bench.peers.batching import Shard, by_owner
 from experiments.bench.report import Report, digest, serve
-from experiments.bench.shapes import BATCH, KEYS
+from experiments.bench.shapes import TURN
 
 WORLD = MPI.COMM_WORLD
 RANK, RANKS = WORLD.rank, WORLD.size
@@ -27,19 +28,14 @@ def gathered[Key: (int, str)](began: float, counts: dict[Key, int]) -> Report | 
 
 
 def keyed_count(messages: int) -> Report | None:
-    counts: dict[int, int] = defaultdict(int)
+    shard = Shard()
     WORLD.Barrier()
     began = time.time()
-    share = BATCH * RANKS
-    for first in range(0, messages, share * RANKS):
-        batches: list[list[tuple[int, int]]] = [[] for _ in range(RANKS)]
-        for item in range(first + RANK * share, min(first + (RANK + 1) * share, messages)):
-            key = item % KEYS
-            batches[key % RANKS].append((key, 1))
-        for batch in WORLD.alltoall(batches):
-            for key, n in batch:
-                counts[key] += n
-    return gathered(began, counts)
+    for first in range(0, messages, TURN * RANKS):
+        mine = first + RANK * TURN
+        for batch in WORLD.alltoall(by_owner(range(mine, min(mine + TURN, messages)))):
+            shard.add_all(batch)
+    return gathered(began, shard.counts)
 
 
 def my_chunks(path: Path) -> Iterator[str]:

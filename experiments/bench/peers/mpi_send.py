@@ -1,57 +1,34 @@
-"""mpi4py with one `send` and one `recv` for each message, on two ranks."""
+"""mpi4py with one message at a time between two ranks: in a buffer, or as a pickled object."""
 
 import time
-from collections import defaultdict
+from array import array
 
 from mpi4py import MPI
 
-from experiments.bench.peers.mpi_batched import gathered
 from experiments.bench.report import Report, serve
-from experiments.bench.shapes import KEYS
 
 WORLD = MPI.COMM_WORLD
 RANK, OTHER = WORLD.rank, 1 - WORLD.rank
-WINDOW = 100  # Sends this small are buffered, so both ranks can send a few before they receive.
 
 
-def _begin(messages: int) -> tuple[dict[int, int], range, float]:
-    """Empty counts, the first item of each of this rank's windows, and the time of the start."""
+def buffers(trips: int) -> Report | None:
+    send, recv, ball = WORLD.Send, WORLD.Recv, array("q", [0])
+    message = [ball, MPI.INT64_T]
     WORLD.Barrier()
-    return defaultdict(int), range(RANK * WINDOW, messages, 2 * WINDOW), time.time()
+    if RANK == 1:
+        for _ in range(trips):
+            recv(message, OTHER)
+            ball[0] += 1
+            send(message, OTHER)
+        return None
+    began = time.time()
+    for _ in range(trips):
+        send(message, OTHER)
+        recv(message, OTHER)
+    return Report(time.time() - began, ball[0])
 
 
-def keyed_count(messages: int) -> Report | None:
-    """Each rank has half of the items; those for its own keys never enter MPI."""
-    send, recv = WORLD.send, WORLD.recv
-    counts, windows, began = _begin(messages)
-    for first in windows:
-        for item in range(first, first + WINDOW):
-            key = item % KEYS
-            if key % 2 == RANK:
-                counts[key] += 1
-            else:
-                send((key, 1), OTHER)
-        for _ in range(WINDOW // 2):
-            key, n = recv(None, OTHER)
-            counts[key] += n
-    return gathered(began, counts)
-
-
-def keyed_count_of_all(messages: int) -> Report | None:
-    """Every item is a message, as it is for the product."""
-    send, recv = WORLD.send, WORLD.recv
-    counts, windows, began = _begin(messages)
-    for first in windows:
-        for item in range(first, first + WINDOW):
-            key = item % KEYS
-            send((key, 1), key % 2)
-        for _ in range(WINDOW):
-            key, n = recv()
-            counts[key] += n
-    return gathered(began, counts)
-
-
-def ping_pong(trips: int) -> Report | None:
+def objects(trips: int) -> Report | None:
     send, recv = WORLD.send, WORLD.recv
     WORLD.Barrier()
     if RANK == 1:
@@ -67,4 +44,4 @@ def ping_pong(trips: int) -> Report | None:
 
 
 if __name__ == "__main__":
-    serve(keyed_count, keyed_count_of_all, ping_pong)
+    serve(buffers, objects)

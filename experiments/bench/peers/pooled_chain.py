@@ -1,6 +1,5 @@
-"""emcee on the two pools of the standard library, with two workers."""
+"""emcee on a `ProcessPoolExecutor` with two workers."""
 
-import multiprocessing.pool
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -13,23 +12,14 @@ from experiments.bench.report import Report, serve
 CHUNK = sampling.WALKERS // 4
 
 
-def _timed(pool: multiprocessing.pool.Pool | ProcessPoolExecutor, steps: int) -> Report:
-    in_chunks = SimpleNamespace(map=partial(pool.map, chunksize=CHUNK))
-    sampling.warm_up(in_chunks)
-    began = time.time()
-    answer = sampling.chain(in_chunks, steps)
-    return Report(time.time() - began, answer)
-
-
-def on_pool(steps: int) -> Report:
-    with multiprocessing.Pool(2) as pool:
-        return _timed(pool, steps)
-
-
-def on_executor(steps: int) -> Report:
+def chain(steps: int) -> Report:
     with ProcessPoolExecutor(2) as pool:
-        return _timed(pool, steps)
+        in_chunks = SimpleNamespace(map=partial(pool.map, chunksize=CHUNK))
+        sampling.warm_up(in_chunks)
+        began = time.time()
+        answer = sampling.chain(in_chunks, steps)
+        return Report(time.time() - began, answer)
 
 
 if __name__ == "__main__":
-    serve(on_pool, on_executor)
+    serve(chain)

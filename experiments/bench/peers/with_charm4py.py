@@ -1,13 +1,14 @@
 # mypy: disable-error-code="import-not-found, misc"
-"""Charm4py on two processes: an array of chares, entry methods and quiescence detection."""
+"""Charm4py on two processes, with entry methods and quiescence detection."""
 
 import sys
 import time
 
 from charm4py import Array, Chare, Future, Group, charm
 
+from experiments.bench.peers.batching import Batch, Shard, by_owner
 from experiments.bench.report import Report, digest, serve
-from experiments.bench.shapes import KEYS
+from experiments.bench.shapes import KEYS, TURN
 
 WINDOW = 2000  # A sender yields this often, so that its process receives too.
 
@@ -36,6 +37,26 @@ class Sender(Chare):
             self.thisProxy[self.thisIndex].send(first + 2 * WINDOW, messages)
 
 
+class Owner(Chare):
+    """Holds half of the keys, and sends half of the messages in batches."""
+
+    def __init__(self) -> None:
+        self.shard = Shard()
+
+    def send(self, first: int, messages: int) -> None:
+        mine = first + self.thisIndex * TURN
+        for owner, batch in enumerate(by_owner(range(mine, min(mine + TURN, messages)))):
+            self.thisProxy[owner].add_all(batch)
+        if first + 2 * TURN < messages:
+            self.thisProxy[self.thisIndex].send(first + 2 * TURN, messages)
+
+    def add_all(self, batch: Batch) -> None:
+        self.shard.add_all(batch)
+
+    def read(self) -> dict[int, int]:
+        return self.shard.read()
+
+
 class Player(Chare):
     def meet(self, trips: int, done: Future) -> None:
         self.other = self.thisProxy[1 - self.thisIndex]
@@ -52,6 +73,18 @@ class Player(Chare):
 
 
 def keyed_count(messages: int) -> Report:
+    owners = Group(Owner)
+    charm.awaitCreation(owners)
+    began = time.time()
+    owners.send(0, messages)
+    charm.waitQD()
+    span_s = time.time() - began
+    even, odd = owners.read(ret=True).get()
+    return Report(span_s, digest(even | odd))
+
+
+def single_sends(messages: int) -> Report:
+    """A chare for each key and a call for each message, as the product's program is written."""
     tallies = Array(Tally, KEYS)
     senders = Group(Sender, args=[tallies])
     charm.awaitCreation(tallies, senders)
@@ -73,7 +106,7 @@ def ping_pong(trips: int) -> Report:
 
 def main(args: list[str]) -> None:
     sys.argv = args  # without the options that Charm++ took for itself
-    serve(keyed_count, ping_pong)
+    serve(keyed_count, single_sends, ping_pong)
     charm.exit()
 
 

@@ -1,52 +1,48 @@
 # mypy: disable-error-code="import-not-found"
-"""Dask's distributed scheduler with two worker processes, and an actor on each for the keys."""
+"""Dask's distributed scheduler on two worker processes, with a chunk to a task."""
 
+import pickle
 import time
-from collections import defaultdict
 
 from distributed import Client, LocalCluster, get_client
 
+from experiments.bench.peers.batching import Shard, by_owner
+from experiments.bench.peers.chunking import WARM_UP, chunks, echo_all, total
 from experiments.bench.report import Report, digest, serve
-from experiments.bench.shapes import KEYS
-
-WINDOW = 50  # Every call in flight takes a connection of its own.
 
 
-class Shard:
-    def __init__(self) -> None:
-        self.counts: dict[int, int] = defaultdict(int)
-
-    def add(self, key: int, n: int) -> None:
-        self.counts[key] += n
-
-    def read(self) -> dict[int, int]:
-        return dict(self.counts)
+class PickledShard(Shard):
+    def add_pickled(self, batch: bytes) -> None:
+        self.add_all(pickle.loads(batch))
 
 
-def echo(item: int) -> int:
-    return item
+def send(items: range, shards: list[PickledShard]) -> None:
+    """A batch is pickled by hand, since Dask is very slow at sending a long list."""
+    batches = map(pickle.dumps, by_owner(items))
+    for call in [shard.add_pickled(batch) for shard, batch in zip(shards, batches, strict=True)]:
+        call.result()
 
 
 def keyed_count(messages: int) -> Report:
+    """An actor on each worker holds half of the keys, and tasks feed both with batches."""
     client = get_client()
-    shards = [client.submit(Shard, actor=True, workers=[at]).result() for at in client.nthreads()]
+    shards = [
+        client.submit(PickledShard, actor=True, workers=[at]).result() for at in client.nthreads()
+    ]
+    client.gather(client.map(send, [range(0)] * 20, shards=shards, pure=False))
     began = time.time()
-    for first in range(0, messages, WINDOW):
-        keys = (item % KEYS for item in range(first, min(first + WINDOW, messages)))
-        for call in [shards[key % 2].add(key, 1) for key in keys]:
-            call.result()
+    client.gather(client.map(send, chunks(messages), shards=shards, pure=False))
     span_s = time.time() - began
     even, odd = (shard.read().result() for shard in shards)
     return Report(span_s, digest(even | odd))
 
 
-def tasks(count: int) -> Report:
-    """`map` still makes a task of each item, and submits them faster than a loop does."""
+def calls(count: int) -> Report:
     client = get_client()
-    client.gather(client.map(echo, range(20), pure=False))
+    client.gather(client.map(echo_all, WARM_UP, pure=False))
     began = time.time()
-    total = sum(client.gather(client.map(echo, range(count), pure=False)))
-    return Report(time.time() - began, total)
+    answer = total(client.gather(client.map(echo_all, chunks(count), pure=False)))
+    return Report(time.time() - began, answer)
 
 
 if __name__ == "__main__":
@@ -56,4 +52,4 @@ if __name__ == "__main__":
         ) as cluster,
         Client(cluster),
     ):
-        serve(keyed_count, tasks)
+        serve(keyed_count, calls)

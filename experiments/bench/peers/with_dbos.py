@@ -1,48 +1,34 @@
 # mypy: disable-error-code="import-not-found, untyped-decorator"
-"""DBOS on SQLite in WAL mode. A step of one workflow is its cheapest durable unit."""
+"""DBOS on SQLite in WAL mode. Each chunk is a step of one workflow, its cheapest durable unit.
+
+The steps run in one process, so this takes one core.
+"""
 
 import sqlite3
 import time
-from collections import defaultdict
 from contextlib import closing
 
+import numpy as np
 from dbos import DBOS
 
-from experiments.bench.report import Report, digest, serve
-from experiments.bench.shapes import KEYS
+from experiments.bench.peers import chunking
+from experiments.bench.report import Report, serve
 
 
 @DBOS.step()
-def echo[Item](item: Item) -> Item:
-    return item
+def echo_all(items: range) -> np.ndarray:
+    return chunking.echo_all(items)
 
 
 @DBOS.workflow()
-def count_keys(messages: int) -> dict[int, int]:
-    """Recovery rebuilds the counts from the recorded steps, so they need no table of their own."""
-    counts: dict[int, int] = defaultdict(int)
-    for item in range(messages):
-        key, n = echo((item % KEYS, 1))
-        counts[key] += n
-    return dict(counts)
+def add_up(parts: list[range]) -> int:
+    return chunking.total(map(echo_all, parts))
 
 
-@DBOS.workflow()
-def add_up(count: int) -> int:
-    return sum(echo(item) for item in range(count))
-
-
-def keyed_count(messages: int) -> Report:
-    count_keys(20)
+def calls(count: int) -> Report:
+    add_up(chunking.WARM_UP)
     began = time.time()
-    counts = count_keys(messages)
-    return Report(time.time() - began, digest(counts))
-
-
-def tasks(count: int) -> Report:
-    add_up(20)
-    began = time.time()
-    total = add_up(count)
+    total = add_up(chunking.chunks(count))
     return Report(time.time() - began, total)
 
 
@@ -57,5 +43,5 @@ if __name__ == "__main__":
         }
     )
     DBOS.launch()
-    serve(keyed_count, tasks)
+    serve(calls)
     DBOS.destroy()

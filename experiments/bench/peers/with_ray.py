@@ -1,62 +1,46 @@
 # mypy: disable-error-code="import-not-found, attr-defined, untyped-decorator"
-"""Ray on two CPUs. An actor is a process, so two actors hold the keys between them."""
+"""Ray on two CPUs, with a chunk to a task. An actor is a process, so two hold all the keys."""
 
 import os
 import time
-from collections import defaultdict
 from pathlib import Path
 
 import ray
 
+from experiments.bench.peers import batching, chunking
+from experiments.bench.peers.chunking import WARM_UP, chunks
 from experiments.bench.report import Report, digest, serve
-from experiments.bench.shapes import KEYS
+
+Shard = ray.remote(batching.Shard)
+by_owner = ray.remote(num_returns=2)(batching.by_owner)
+echo_all = ray.remote(chunking.echo_all)
 
 
-@ray.remote
-class Shard:
-    def __init__(self) -> None:
-        self.counts: dict[int, int] = defaultdict(int)
-
-    def add(self, key: int, n: int) -> None:
-        self.counts[key] += n
-
-    def read(self) -> dict[int, int]:
-        return self.counts
-
-    def bounce(self, ball: int) -> int:
-        return ball + 1
-
-
-@ray.remote
-def echo(item: int) -> int:
-    return item
+def _counted(parts: list[range], shards: list) -> dict[int, int]:
+    """Tasks make the batches, which reach the actors without passing through the driver."""
+    for items in parts:
+        for shard, batch in zip(shards, by_owner.remote(items), strict=True):
+            shard.add_all.remote(batch)
+    even, odd = ray.get([shard.read.remote() for shard in shards])
+    return even | odd
 
 
 def keyed_count(messages: int) -> Report:
     shards = [Shard.remote(), Shard.remote()]
-    ray.get([shard.read.remote() for shard in shards])
+    _counted([range(0)] * 20, shards)
     began = time.time()
-    for item in range(messages):
-        key = item % KEYS
-        shards[key % 2].add.remote(key, 1)
-    even, odd = ray.get([shard.read.remote() for shard in shards])
-    return Report(time.time() - began, digest(even | odd))
+    counts = _counted(chunks(messages), shards)
+    return Report(time.time() - began, digest(counts))
 
 
-def ping_pong(trips: int) -> Report:
-    other = Shard.remote()
-    ray.get(other.read.remote())
+def _total(parts: list[range]) -> int:
+    return chunking.total(ray.get([echo_all.remote(items) for items in parts]))
+
+
+def calls(count: int) -> Report:
+    _total(WARM_UP)
     began = time.time()
-    ball = 0
-    for _ in range(trips):
-        ball = ray.get(other.bounce.remote(ball))
-    return Report(time.time() - began, ball)
-
-
-def tasks(count: int) -> Report:
-    ray.get([echo.remote(item) for item in range(20)])
-    began = time.time()
-    total = sum(ray.get([echo.remote(item) for item in range(count)]))
+    total = _total(chunks(count))
     return Report(time.time() - began, total)
 
 
@@ -65,6 +49,6 @@ if __name__ == "__main__":
     # unless it finds this file in the home directory.
     Path("ray_bootstrap_config.yaml").write_text("{}")
     os.environ["HOME"] = os.environ["RAY_TMPDIR"] = str(Path.cwd())
-    ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=200 << 20)
-    serve(keyed_count, ping_pong, tasks)
+    ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=1 << 30)
+    serve(keyed_count, calls)
     ray.shutdown()

@@ -2,7 +2,6 @@
 
 import math
 import time
-from functools import partial
 
 import smpdc_mpi as smp
 from experiments.bench.programs import span
@@ -24,10 +23,6 @@ class Worker(smp.Flow[int]):
     total: int = 0
     done_s: float = math.inf
 
-    def work(self) -> None:
-        spin()
-        self.total += 1
-
     def keep_working(self, times: int) -> None:
         spin()
         self.total += 1
@@ -37,15 +32,8 @@ class Worker(smp.Flow[int]):
             self.done_s = time.time()
 
 
-def route(stride: int, item: int) -> None:
-    Worker.at(item % BUSY_FLOWS * stride).work()
-
-
-def start(messages: int, stride: int, *, self_driven: bool = False) -> None:
+def start(messages: int, stride: int) -> None:
     span.begin()
-    if not self_driven:
-        smp.feed(range(messages), partial(route, stride))
-        return
     for flow in range(BUSY_FLOWS):
         Worker.at(flow * stride).keep_working(len(range(flow, messages, BUSY_FLOWS)))
 

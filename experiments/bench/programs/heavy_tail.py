@@ -10,7 +10,7 @@ from experiments.bench.report import Report
 CORES = 2
 SHORTEST_S, LONGEST_S, TAIL = 0.01, 2.0, 1.2
 
-type Stint = tuple[float, float, float]  # began, ended, CPU seconds
+type Stint = tuple[float, float]  # when a task began, and its CPU seconds
 
 
 class Log(smp.Flow):
@@ -25,16 +25,7 @@ def burn(cpu_s: float) -> Stint:
     began, until = time.time(), time.thread_time() + cpu_s
     while time.thread_time() < until:
         pass
-    return began, time.time(), cpu_s
-
-
-def busy_share(stints: list[Stint]) -> float:
-    """From the first task's start to the last one's, which is when the queue is empty."""
-    opened, emptied = min(stints)[0], max(stints)[0]
-    busy_s = sum(
-        cpu_s * (min(ended, emptied) - began) / (ended - began) for began, ended, cpu_s in stints
-    )
-    return busy_s / (CORES * (emptied - opened))
+    return began, cpu_s
 
 
 def start(count: int) -> None:
@@ -46,6 +37,8 @@ def start(count: int) -> None:
 
 
 def finish(run: smp.Run) -> None:
-    span_s = span.end(run)
+    span_s, committed = span.end(run), time.time()
     stints = run.states(Log)[None].stints
-    Report(span_s, len(stints), {"busy_percent": 100 * busy_share(stints)}).print()
+    # The tail counts, when one core has nothing left to do, and so does the last commit.
+    share = sum(cpu_s for _, cpu_s in stints) / (CORES * (committed - min(stints)[0]))
+    Report(span_s, len(stints), {"busy_to_end_percent": 100 * share}).print()

@@ -8,7 +8,7 @@ from experiments.bench.programs import span
 from experiments.bench.report import Report
 from experiments.bench.shapes import ACTIVE_FLOWS, active_keys
 
-# Recovery is over before any handler runs, so the span of a resumed job begins at this import.
+# Recovery is over before any handler runs, so a resume lasts from this import to the first one.
 LOADED_AT = time.time()
 
 
@@ -44,16 +44,12 @@ class Cell(smp.Flow[int]):
 
 class Control(smp.Flow):
     pause_s: float = 0.0
-
-    def touch(self) -> None:
-        """Begins a resumed span, which ends once flows from all over the table have changed."""
-        smp.emit(LOADED_AT)
-        self.pause_s = 0.0
-        for key in active_keys(smp.args().flows):
-            Cell.at(key).put(2)
+    resumed_s: float = 0.0
 
     def work(self, messages: int) -> None:
-        self.touch()
+        self.pause_s, self.resumed_s = 0.0, time.time() - LOADED_AT
+        for key in active_keys(smp.args().flows):
+            Cell.at(key).put(2)
         smp.when_idle(self.tick_all, messages)
 
     def tick_all(self, messages: int) -> None:
@@ -79,6 +75,6 @@ def finish(run: smp.Run) -> None:
     cells = run.states(Cell)
     flows = len(cells)
     counts = sorted({cells[key].count for key in active_keys(flows)})
-    pause_s = max((control.pause_s for control in run.states(Control).values()), default=0.0)
-    metrics = {"pause_ms": 1000 * pause_s} if pause_s else {}
-    Report(span_s, {"flows": flows, "active_counts": counts}, metrics).print()
+    control = run.states(Control).get(None)
+    metrics = control and {"pause_ms": 1000 * control.pause_s, "resumed_s": control.resumed_s}
+    Report(span_s, {"flows": flows, "active_counts": counts}, metrics or {}).print()

@@ -1,21 +1,21 @@
 """Every work, its contenders and its goals.
 
-Sizes give samples of about two seconds on two cores, or one for the slowest peers.
-Where the work per unit depends on the size (the word index, Jacobi, skew), all contenders get the
-same one.
+Sizes give samples of a second or more on two cores. Where the work per unit depends on the size
+(words, Jacobi, skew), all contenders get the same one.
 """
 
 from experiments.bench.model import Work
 from experiments.bench.works import (
     applications,
+    calls,
     columns,
     large_tables,
+    large_values,
     messages,
     overheads,
     placement,
     scripts,
     sends,
-    tasks,
 )
 
 
@@ -24,14 +24,15 @@ def all_works(quick: bool) -> list[Work]:
         return tiny if quick else full
 
     groups = (
+        applications,
+        overheads,
         messages,
         sends,
-        applications,
-        tasks,
-        scripts,
         placement,
-        overheads,
+        calls,
+        scripts,
         large_tables,
         columns,
+        large_values,
     )
     return [work for group in groups for work in group.works(size)]

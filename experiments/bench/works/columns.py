@@ -4,10 +4,10 @@ import sys
 
 from experiments.bench import answers, arrays
 from experiments.bench.launchers import extended, local_peer, mpirun, product
-from experiments.bench.model import Contender, Limit, Ratio, Work
-from experiments.bench.works.contenders import BATCHED, KEEPS_MEMORY, PRODUCT, Sizer, mpi_peer
+from experiments.bench.model import Contender, Quantity, Ratio, Work
+from experiments.bench.works.contenders import FEW_ROUNDS, KEEPS_MEMORY, PRODUCT, Sizer
 
-BY_HAND = "NumPy and Alltoallv"
+BY_HAND = "NumPy with `Alltoallv`"
 SCIPY = "SciPy, one core"
 NUMPY = "NumPy, one core"
 
@@ -27,19 +27,18 @@ def works(size: Sizer) -> list[Work]:
     messages, reads_bytes = size(600_000_000, 200_000), size(200_000_000, 100_000)
     keyed_count = Work(
         "column-count",
-        "Keyed count on columns",
+        "Messages to columns",
         "messages",
         answers.keyed_count,
         [
             Contender(PRODUCT, product("column_count"), messages),
             _by_hand("keyed_count", messages),
-            Contender(BATCHED, mpi_peer("mpi_batched", "keyed_count"), size(14_000_000, 5000)),
         ],
-        [Ratio(PRODUCT, BY_HAND, 0.8), Ratio(PRODUCT, BATCHED, 15)],
+        [Ratio(PRODUCT, BY_HAND, 0.8)],
     )
     kmers = Work(
         "k-mers",
-        "Canonical 21-mers of 200 MB of FASTQ",
+        "21-mers on columns",
         "bytes",
         arrays.kmer_counts,
         [
@@ -47,12 +46,13 @@ def works(size: Sizer) -> list[Work]:
             _by_hand("kmer_counts", reads_bytes),
         ],
         [Ratio(PRODUCT, BY_HAND, 1)],
+        FEW_ROUNDS,
         write_input=arrays.write_reads,
     )
     agents = size(10_000_000, 5000)
     epidemic = Work(
         "epidemic",
-        "An epidemic among ten million agents, 60 days",
+        "A 60-day epidemic",
         "agents",
         arrays.course_of_flows,
         [
@@ -60,6 +60,7 @@ def works(size: Sizer) -> list[Work]:
             _one_core(NUMPY, "course", agents, answer=arrays.course_of_numpy),
         ],
         [Ratio(PRODUCT, NUMPY, 1)],
+        FEW_ROUNDS,
     )
     return [
         keyed_count,
@@ -74,13 +75,13 @@ def works(size: Sizer) -> list[Work]:
 def _graphs(size: Sizer) -> list[Work]:
     edges = size(1 << 24, 1 << 12)
     kinds = {
-        "search": ("bfs", "Reading and searching", arrays.levels),
-        "ranks": ("pagerank", "Reading, and 20 rounds of PageRank on,", arrays.ranks),
+        "search": ("bfs", "Breadth-first search", arrays.levels),
+        "ranks": ("pagerank", "PageRank, 20 rounds", arrays.ranks),
     }
     return [
         Work(
             name,
-            f"{title} a Kronecker graph of 16 million edges",
+            title,
             "edges",
             answer,
             [
@@ -89,6 +90,7 @@ def _graphs(size: Sizer) -> list[Work]:
                 _one_core(SCIPY, work, edges),
             ],
             [Ratio(PRODUCT, BY_HAND, 0.7), Ratio(PRODUCT, SCIPY)],
+            FEW_ROUNDS,
             write_input=arrays.write_graph,
         )
         for work, (name, title, answer) in kinds.items()
@@ -97,7 +99,8 @@ def _graphs(size: Sizer) -> list[Work]:
 
 def _many(size: Sizer, keys: str, most_bytes: int) -> Work:
     flows = size(100_000_000, 40_000)
-    creating, resuming, tenth = "smpdc, creating", "smpdc, resuming", "smpdc, creating a tenth"
+    creating, resuming = "smpdc, creating", "smpdc, resuming"
+    title = f"A hundred million in columns, {keys} keys, at the peak"
     return Work(
         f"{keys}-columns",
         f"A hundred million flows with {keys} keys",
@@ -106,14 +109,13 @@ def _many(size: Sizer, keys: str, most_bytes: int) -> Work:
         [
             Contender(creating, product("many_columns"), flows),
             Contender(resuming, extended("many_columns", "touch", arguments=2), flows),
-            Contender(tenth, product("many_columns"), flows // 10),
         ],
         [
-            Limit(creating, "bytes_per_flow", most_bytes, in_every_round=True),
-            Limit(resuming, "bytes_per_flow", most_bytes, in_every_round=True),
+            Quantity(creating, "bytes_per_flow", most_bytes, in_every_round=True, title=title),
+            Quantity(creating, "span_s", title="Making them"),
+            Quantity(resuming, "bytes_per_flow", most_bytes, in_every_round=True),
             Ratio(resuming, creating, 1),
-            Ratio(creating, tenth),
         ],
-        rounds=3,
+        rounds=FEW_ROUNDS,
         more_args=(keys,),
     )

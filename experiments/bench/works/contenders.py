@@ -1,33 +1,25 @@
 """The contenders, options and numbers of rounds that several works share."""
 
+import sys
 from collections.abc import Callable
 
-from experiments.bench.launchers import Launcher, local_peer, mpirun, networked_peer, product
-from experiments.bench.model import Contender, Ratio
+from experiments.bench.launchers import Launcher, local_peer, mpirun
+from experiments.bench.model import Ratio
 
 type Sizer = Callable[[int, int], int]
 """Chooses between a full size and the tiny one of a quick run."""
 
-PRODUCT = "smpdc"
-TWIN = "smpdc, Python twin"
-ONE_COMMIT = "smpdc, one commit"
-BATCHED = "mpi4py, batched by hand"
+PRODUCT = "smpdc"  # The names of its variants begin with this, and no peer's does.
+CHUNKED = "smpdc in chunks"
+SUBMITTED = "smpdc, `submit`"
+BATCHED = "mpi4py in batches"
+EXECUTOR = "`ProcessPoolExecutor`"
 
-NO_COMMITS = ("--commit-interval", "1e9")
-NO_MOVES = ("--placement", "pinned")
 # By default glibc returns a peer's temporary arrays to the kernel, which can halve its speed.
 KEEPS_MEMORY = ("env", "MALLOC_TRIM_THRESHOLD_=1000000000", "MALLOC_MMAP_THRESHOLD_=30000000")
-WORDS = 1_500_000, 30_000  # of the word index, full and tiny
-SLOW_ROUNDS = 2
-CLOSE_ROUNDS = 30  # for differences of a few percent
-
-
-def with_twin(program: str, size: int) -> list[Contender]:
-    """The product, and the same job with the hot path in Python."""
-    return [
-        Contender(PRODUCT, product(program), size),
-        Contender(TWIN, product(program, twin=True), size),
-    ]
+WORDS = 4_000_000, 30_000  # of the text for `words.py`, full and tiny
+FEW_ROUNDS = 3  # for long samples, and for figures that hardly vary
+CLOSE_ROUNDS = 15  # for differences of a few percent
 
 
 def mpi_peer(module: str, work: str) -> Launcher:
@@ -35,14 +27,16 @@ def mpi_peer(module: str, work: str) -> Launcher:
     return local_peer(module, work, mpirun(2, "--bind-to", "core"))
 
 
+def python_peer(module: str, work: str, needs: str | None = None) -> Launcher:
+    return local_peer(module, work, [sys.executable], needs)
+
+
 def futures_peer(work: str) -> Launcher:
     """Two workers need a third rank to submit, which Open MPI has to be told to allow."""
     crowded = ["env", "PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe"]
-    return local_peer("mpi_futures", work, [*crowded, *mpirun(3), "-m", "mpi4py.futures"])
-
-
-def slow_peer(name: str, work: str, size: int) -> Contender:
-    return Contender(name, networked_peer(name.lower(), work), size, SLOW_ROUNDS)
+    # By default it sleeps between the pieces of a large message, which makes chunks far slower.
+    settings = [*crowded, "MPI4PY_FUTURES_BACKOFF=0"]
+    return local_peer("mpi_futures", work, [*settings, *mpirun(3), "-m", "mpi4py.futures"])
 
 
 def beside(*others: str) -> list[Ratio]:

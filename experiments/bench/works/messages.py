@@ -1,58 +1,51 @@
 """Small messages, for their rate and their latency."""
 
 from experiments.bench import answers
-from experiments.bench.launchers import networked_peer
+from experiments.bench.launchers import networked_peer, product
 from experiments.bench.model import Contender, Ratio, Work
-from experiments.bench.works.contenders import (
-    BATCHED,
-    PRODUCT,
-    TWIN,
-    Sizer,
-    beside,
-    mpi_peer,
-    slow_peer,
-    with_twin,
-)
+from experiments.bench.works.contenders import BATCHED, PRODUCT, Sizer, beside, mpi_peer
 
-SEND = "mpi4py send/recv"
-SEND_ALL = "mpi4py send/recv, own keys too"
-CHARM = "Charm4py"
+TWIN = "smpdc, Python twin"
 
 
 def works(size: Sizer) -> list[Work]:
+    messages, single = size(7_000_000, 5000), "Charm4py, one at a time"
+    batched = [
+        Contender("Charm4py in batches", networked_peer("charm4py", "keyed_count"), 15_000_000),
+        Contender("Ray in batches", networked_peer("ray", "keyed_count"), 10_000_000),
+        Contender("Dask in batches", networked_peer("dask", "keyed_count"), 10_000_000),
+    ]
     keyed_count = Work(
         "keyed-count",
-        "Keyed count, single sends",
+        "Single sends, 1,000 flows",
         "messages",
         answers.keyed_count,
         [
-            *with_twin("keyed_count", size(5_000_000, 5000)),
-            Contender(BATCHED, mpi_peer("mpi_batched", "keyed_count"), size(7_000_000, 5000)),
-            Contender(SEND, mpi_peer("mpi_send", "keyed_count"), size(2_000_000, 5000)),
-            Contender(SEND_ALL, mpi_peer("mpi_send", "keyed_count_of_all"), size(1_200_000, 5000)),
-            Contender(CHARM, networked_peer("charm4py", "keyed_count"), 300_000),
-            slow_peer("Ray", "keyed_count", 3000),
-            slow_peer("Dask", "keyed_count", 1000),
-            slow_peer("DBOS", "keyed_count", 600),
+            Contender(PRODUCT, product("keyed_count"), messages),
+            Contender(TWIN, product("keyed_count", twin=True), messages),
+            Contender(BATCHED, mpi_peer("mpi_batched", "keyed_count"), size(15_000_000, 5000)),
+            *batched,
+            Contender(single, networked_peer("charm4py", "single_sends"), 350_000),
         ],
         [
             Ratio(PRODUCT, BATCHED, 1.25),
-            Ratio(PRODUCT, SEND, 3),
-            Ratio(PRODUCT, CHARM, 10),
-            *beside(TWIN, SEND_ALL, "Ray", "Dask", "DBOS"),
+            *beside(*(each.name for each in batched)),
+            Ratio(PRODUCT, single, 10),
+            Ratio(TWIN, PRODUCT, title="Single sends without the compiled core, against with it"),
         ],
     )
+    buffers, objects, charm = "mpi4py with buffers", "mpi4py with objects", "Charm4py"
     ping_pong = Work(
         "ping-pong",
-        "Ping-pong between two ranks",
+        "Ping-pong between ranks",
         "round trips",
         lambda trips: trips,
         [
-            *with_twin("ping_pong", size(80_000, 100)),
-            Contender(SEND, mpi_peer("mpi_send", "ping_pong"), size(400_000, 100)),
-            Contender(CHARM, networked_peer("charm4py", "ping_pong"), 60_000),
-            slow_peer("Ray", "ping_pong", 750),
+            Contender(PRODUCT, product("ping_pong"), size(120_000, 100)),
+            Contender(buffers, mpi_peer("mpi_send", "buffers"), size(800_000, 100)),
+            Contender(objects, mpi_peer("mpi_send", "objects"), size(400_000, 100)),
+            Contender(charm, networked_peer("charm4py", "ping_pong"), 60_000),
         ],
-        [Ratio(PRODUCT, SEND, 0.6), Ratio(PRODUCT, CHARM, 1.5), *beside(TWIN, "Ray")],
+        [Ratio(PRODUCT, buffers), Ratio(PRODUCT, objects, 0.6), Ratio(PRODUCT, charm, 1.5)],
     )
     return [keyed_count, ping_pong]

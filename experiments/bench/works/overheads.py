@@ -1,46 +1,41 @@
-"""What commits, upkeep, a flow, an idle rank and a launch cost."""
+"""What commits, a flow, an idle rank and a launch cost."""
 
 from experiments.bench import answers
 from experiments.bench.launchers import product, whole_job
-from experiments.bench.model import Contender, Limit, Ratio, Work
-from experiments.bench.works.contenders import (
-    CLOSE_ROUNDS,
-    NO_COMMITS,
-    NO_MOVES,
-    ONE_COMMIT,
-    PRODUCT,
-    WORDS,
-    Sizer,
-)
+from experiments.bench.model import Contender, Quantity, Ratio, Work
+from experiments.bench.works.contenders import CLOSE_ROUNDS, FEW_ROUNDS, PRODUCT, WORDS, Sizer
 
-BARE = "smpdc, without upkeep"
+ONE_COMMIT = "smpdc, one commit"
+
+
+def _with_and_without_commits(program: str, size: int) -> list[Contender]:
+    return [
+        Contender(PRODUCT, product(program), size),
+        Contender(ONE_COMMIT, product(program, "--commit-interval", "1e9"), size),
+    ]
 
 
 def works(size: Sizer) -> list[Work]:
-    messages = size(4_000_000, 5000)
     commits = Work(
         "commits",
-        "The cost of commits and upkeep in the keyed count",
+        "The cost of commits in the keyed count",
         "messages",
         answers.keyed_count,
+        _with_and_without_commits("keyed_count", size(6_000_000, 5000)),
         [
-            Contender(PRODUCT, product("keyed_count"), messages),
-            Contender(ONE_COMMIT, product("keyed_count", *NO_COMMITS), messages),
-            Contender(BARE, product("bare_count", *NO_MOVES), messages),
+            Ratio(
+                PRODUCT, ONE_COMMIT, 0.95, title="Single sends with commits, against one at the end"
+            )
         ],
-        [Ratio(PRODUCT, ONE_COMMIT, 0.95), Ratio(PRODUCT, BARE, 0.95)],
         CLOSE_ROUNDS,
     )
     word_commits = Work(
         "commits-words",
-        "The cost of commits in the word index",
+        "The cost of commits in `words.py`",
         "words",
         answers.word_index,
-        [
-            Contender(PRODUCT, product("word_index"), size(*WORDS)),
-            Contender(ONE_COMMIT, product("word_index", *NO_COMMITS), size(*WORDS)),
-        ],
-        [Ratio(PRODUCT, ONE_COMMIT, 0.95)],
+        _with_and_without_commits("timed_words", size(*WORDS)),
+        [Ratio(PRODUCT, ONE_COMMIT, 0.95, title="`words.py`, likewise")],
         CLOSE_ROUNDS,
         write_input=answers.write_text,
     )
@@ -50,8 +45,8 @@ def works(size: Sizer) -> list[Work]:
         "flows",
         lambda flows: flows,
         [Contender(PRODUCT, product("memory"), size(1_000_000, 2000))],
-        [Limit(PRODUCT, "bytes_per_flow", 150)],
-        rounds=2,
+        [Quantity(PRODUCT, "bytes_per_flow", 150, title="A million small flows")],
+        FEW_ROUNDS,
     )
     idle = Work(
         "idle",
@@ -59,15 +54,16 @@ def works(size: Sizer) -> list[Work]:
         "ms of waiting",
         lambda idle_ms: 2,
         [Contender(PRODUCT, product("idle"), size(6000, 100))],
-        [Limit(PRODUCT, "core_percent", 3)],
-        rounds=2,
+        [Quantity(PRODUCT, "core_percent", 3, title="An idle rank")],
+        FEW_ROUNDS,
     )
+    launch = "A trivial job, launch to exit"
     trivial = Work(
         "trivial",
-        "A trivial job, from launch to exit",
+        launch,
         "messages",
         answers.keyed_count,
         [Contender(PRODUCT, whole_job("keyed_count"), 1)],
-        [Limit(PRODUCT, "span_s", 1)],
+        [Quantity(PRODUCT, "span_s", 1, title=launch)],
     )
     return [commits, word_commits, memory, idle, trivial]

@@ -2,67 +2,48 @@
 
 from experiments.bench import answers
 from experiments.bench.launchers import product
-from experiments.bench.model import Contender, Limit, Ratio, Work
-from experiments.bench.works.contenders import CLOSE_ROUNDS, NO_MOVES, PRODUCT, Sizer
+from experiments.bench.model import Contender, Quantity, Ratio, Work
+from experiments.bench.works.contenders import CLOSE_ROUNDS, FEW_ROUNDS, PRODUCT, Sizer
 
-PINNED = "smpdc, pinned"
+PINNED, ONE_RANK = "smpdc, pinned", "smpdc, one rank"
 # Ordinary commits, which a move is held against, have to fall between the moves.
 TO_AND_FRO = ("--placement", "to_and_fro", "--commit-interval", "0.03")
 
 
 def works(size: Sizer) -> list[Work]:
-    messages, driven = size(400_000, 500), ["--self-driven"]
+    messages = size(400_000, 500)
 
-    def pinned(flags: list[str]) -> Contender:
-        return Contender(PINNED, product("busy", *NO_MOVES, flags=flags), messages)
+    def beside_pinned(name: str, title: str, goal: float, stride: int, rounds: int) -> Work:
+        contenders = [
+            Contender(PRODUCT, product("busy"), messages),
+            Contender(PINNED, product("busy", "--placement", "pinned"), messages),
+        ]
+        ratio = Ratio(PRODUCT, PINNED, goal, title=f"{title}, against `pinned`")
+        return Work(name, title, "messages", answers.busy, contenders, [ratio], rounds, (stride,))
 
-    def pair(
-        name: str,
-        title: str,
-        other: Contender,
-        goal: float | None,
-        stride: int,
-        rounds: int,
-        flags: list[str],
-    ) -> Work:
-        ours = Contender(PRODUCT, product("busy", flags=flags), messages)
-        goals: list[Ratio | Limit] = [Ratio(PRODUCT, other.name, goal)]
-        return Work(name, title, "messages", answers.busy, [ours, other], goals, rounds, (stride,))
-
-    one_rank = Contender("smpdc, one rank", product("arithmetic", ranks=1), messages)
+    two_ranks = "Two ranks against one, at about 10 µs a message"
     scaling = Work(
         "scaling",
-        "Two ranks against one, about 10 µs of arithmetic a message",
+        two_ranks,
         "messages",
         answers.arithmetic,
-        [Contender(PRODUCT, product("arithmetic"), messages), one_rank],
-        [Ratio(PRODUCT, one_rank.name, 1.8)],
+        [
+            Contender(PRODUCT, product("arithmetic"), messages),
+            Contender(ONE_RANK, product("arithmetic", ranks=1), messages),
+        ],
+        [Ratio(PRODUCT, ONE_RANK, 1.8, title=two_ranks)],
     )
-    skewed = pair(
-        "skewed", "Busy flows that all start on one rank", pinned(driven), 1.7, 2, 5, driven
-    )
-    skewed.goals.append(Limit(PRODUCT, "late_moves", 0, in_every_round=True))
+    skewed = beside_pinned("skewed", "Busy flows starting on one rank", 1.7, 2, FEW_ROUNDS)
+    skewed.goals.append(Quantity(PRODUCT, "late_moves", 0, in_every_round=True))
+    balanced = beside_pinned("balanced", "Busy flows starting balanced", 0.97, 1, CLOSE_ROUNDS)
+    pause = "The pause for moving a small flow"
     move = Work(
         "move",
-        "The pause for moving a small flow",
+        pause,
         "moves",
         lambda moves: moves,
         [Contender(PRODUCT, product("move", *TO_AND_FRO), size(8, 2))],
-        [Limit(PRODUCT, "pause_commits", 10)],
-        rounds=3,
+        [Quantity(PRODUCT, "pause_ms", title=pause), Quantity(PRODUCT, "pause_commits", 10)],
+        FEW_ROUNDS,
     )
-    return [
-        scaling,
-        skewed,
-        pair("skewed-fed", "The same flows, fed by a source", pinned([]), None, 2, 3, []),
-        pair(
-            "balanced",
-            "Busy flows that start balanced",
-            pinned(driven),
-            0.97,
-            1,
-            CLOSE_ROUNDS,
-            driven,
-        ),
-        move,
-    ]
+    return [scaling, skewed, balanced, move]
