@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from experiments.bench.launchers import mpirun
-from experiments.bench.processes import ROOT
+from experiments.reports import revision
 
 UNKNOWN = "unknown"
 
@@ -26,18 +26,12 @@ def _cpu_model() -> str:
     return next((value.strip() for name, _, value in fields if "model name" in name), UNKNOWN)
 
 
-def _revision() -> str:
-    head = _output("git", "-C", ROOT, "rev-parse", "--short=12", "HEAD")
-    changes = _output("git", "-C", ROOT, "status", "--porcelain", "smpdc_mpi", "experiments")
-    return f"{head}, with changes" if changes else head or UNKNOWN
-
-
 def describe(scratch: Path) -> dict[str, str]:
     memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     launcher = _output(mpirun(1)[0], "--version").splitlines()[:2]
     return {
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
-        "revision": _revision(),
+        "revision": revision(),
         "load": f"{os.getloadavg()[0]:.2f}",
         "cpu": _cpu_model(),
         "cpus": str(len(os.sched_getaffinity(0))),
