@@ -16,7 +16,7 @@ from pathlib import Path
 import click
 from reports import ROOT, revision, table
 
-from smpdc_mpi.sim import occurrences
+from smpdc_mpi.sim import lifecycle, occurrences
 from smpdc_mpi.sim.checkers import Violation
 from smpdc_mpi.sim.faults import FAULTS
 from smpdc_mpi.sim.trial import Trial
@@ -89,6 +89,9 @@ def report(groups: dict[str, list[Outcome]], command: str) -> str:
         "## What occurred",
         "A move counts once its commit is linked. Necessity is a drained rank, or a class's CPUs.",
         counted("Event", occurrences.NAMES),
+        "## Steps of the lifecycle",
+        "Those of a seeded sample of flows. A step that is not listed was never seen.",
+        prefixed("Step", lifecycle.WENT),
         "## Faults",
         counted("Fault", dict.fromkeys(fault.__name__ for fault in FAULTS)),
         "Of those, the faults that were triggered by a message or a disk operation:",

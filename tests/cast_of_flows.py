@@ -32,6 +32,16 @@ class Tally(smp.Flow[int]):
     def unlock(self) -> None:
         self.open = True
 
+    def add_to_all_later(self) -> None:
+        Tally.all().add_later(1)
+
+    def add_to_all_fussy(self) -> None:
+        Fussy.all().add(1)
+
+    def unlock_and_end(self) -> None:
+        self.open = True
+        self.close()
+
     def draw(self) -> None:
         self.count += int(smp.rng().integers(1000))
 
@@ -51,6 +61,30 @@ class Fussy(smp.Flow[int], cpus=[1, 4]):
 
     def add(self, n: int) -> None:
         self.count += n
+
+
+class Bag(smp.Flow[int]):
+    numbers: set[int] = set()
+
+    def draw(self) -> None:
+        self.numbers |= set(smp.rng().integers(1 << 40, size=20).tolist())
+
+
+class Lamp(smp.Flow[int]):
+    lit: bool = False
+
+    def light(self) -> None:
+        self.lit = True
+
+    @smp.when(lambda self: not self.lit)
+    def dust(self) -> None:
+        pass
+
+    def dust_all(self) -> None:
+        Lamp.all().dust()
+
+    def end(self) -> None:
+        self.close()
 
 
 def switch_on(ticket: smp.Ticket) -> str:

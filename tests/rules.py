@@ -10,11 +10,12 @@ import pytest
 
 from smpdc_mpi.sim import faults, simulation
 from smpdc_mpi.sim.checkers import Violation
+from smpdc_mpi.sim.lifecycle import LifecycleChecker
 from smpdc_mpi.sim.trial import Scenario, Trial
 
 ONCE, ORDER, WRITER, HISTORY = "exactly once", "order", "one writer", "one history"
 EARLY, MISSING, PROGRESS = "nothing early", "nothing named is missing", "progress"
-PLACED, PACING = "a move holds", "pacing"
+PLACED, PACING, LIFECYCLE = "a move holds", "pacing", "lifecycle"
 SEEDS = 150
 STUCK_S = 0.7
 
@@ -64,6 +65,8 @@ class Rule:
     def is_missed(self, *invariants, saying="", injects=(nothing,), **setup):
         """`saying` is a part of the violation's text, which tells two checkers apart."""
         self.set(simulation, "_STUCK_S", STUCK_S)
+        if LIFECYCLE not in invariants:  # It would often come first, and hide the others.
+            self.set(LifecycleChecker, "fail", nothing)
         for seed in range(SEEDS):
             try:
                 Brisk(seed, injects, **setup).run()

@@ -1,5 +1,8 @@
 """The simulator under a script: the test says what happens, and when."""
 
+import sys
+from collections import Counter, defaultdict
+
 import cast_of_flows
 
 from smpdc_mpi.core import messages
@@ -10,6 +13,7 @@ from smpdc_mpi.program.loader import adopt
 from smpdc_mpi.runtime.options import Options, Tuning
 from smpdc_mpi.sim.cluster import Cluster
 from smpdc_mpi.sim.job import Job
+from smpdc_mpi.sim.lifecycle import Sampling
 from smpdc_mpi.store import inbox, requests
 from smpdc_mpi.store.ledger import Ledger
 from smpdc_mpi.store.reader.run import Run
@@ -33,10 +37,26 @@ class Stage:
     def __init__(self, seed, program=cast_of_flows):
         self.seed = seed
         self.cluster = Cluster(adopt(program), [], seed)
+        self.cluster.lifecycle.sampling = Sampling(sys.maxsize, 1.0, sys.maxsize, sys.maxsize)
+        self.cluster.lifecycle.on_step = self._note_step
+        self.steps = defaultdict(list)
+        """For each flow's label, the steps that it was seen to take."""
+        self._step_counts = Counter()
         self.jobs = []
         self.notes = []
         self._appended = 0
         self._beat()
+
+    def _note_step(self, flow, source, target):
+        self.steps[flow].append((source, target))
+        self._step_counts[source, target] += 1
+
+    def path_of(self, flow):
+        """The states that a flow was seen in, in order, with `|` where another took its name."""
+        path = []
+        for source, target in self.steps[flow]:
+            path += [target] if path[-1:] == [source] else ["|"] * bool(path) + [source, target]
+        return " ".join(path)
 
     def _beat(self):
         """Keep an event pending, or a lone thread would never return control to `until`."""
@@ -151,4 +171,5 @@ class Stage:
 
     def summary(self):
         trace = [event._asdict() for event in self.run.trace()] if self.head else []
-        return {"seed": self.seed, "trace": trace, "notes": self.notes}
+        steps = [[str(source), str(target), n] for (source, target), n in self._step_counts.items()]
+        return {"seed": self.seed, "trace": trace, "steps": steps, "notes": self.notes}

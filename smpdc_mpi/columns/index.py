@@ -69,6 +69,10 @@ class DenseIndex:
         rows = np.empty_like(keys)
         return rows if find_dense(keys, self._first_rows, self._runs, rows) else None
 
+    def row_of(self, key: int) -> int | None:
+        rows = self.find(np.array([key], np.int64))
+        return None if rows is None or rows[0] < 0 else int(rows[0])
+
     def size_with(self, keys: Keys) -> float:
         """How many rows it would take, infinite for keys that it cannot hold."""
         if len(keys) and not 0 <= keys.min() <= keys.max() < _DENSE_PAGES << self._page_bits:
@@ -141,6 +145,11 @@ class HashIndex:
         self._keys = grown(self._keys, self.size, self.size + len(keys))
         self.size = find_hashed(keys, self._entries, self._keys, self.size, rows)
         return rows
+
+    def row_of(self, key: int) -> int | None:
+        """It compares all keys, since `find` would give a new one a row."""
+        rows = (self.keys == key).nonzero()[0]
+        return int(rows[0]) if len(rows) else None
 
     def make_room(self, keys: Keys) -> None:
         if self.size + len(keys) > MOST_HASHED:

@@ -8,35 +8,36 @@ from smpdc_mpi.flows.lifecycle import State
 
 
 class Barrier:
-    """Whether a rank's flows may run. An event returns the states that they all enter, in order."""
+    """Whether a rank's flows may run, and why not."""
 
     def __init__(self) -> None:
-        self.state = State.RECOVERING
+        self.hold: State | None = State.RECOVERING
+        """Recovering, Quiescent or Paused, unless the barrier is open."""
         self.is_open = False
+        self.has_new_leases = False
+        """Whether the rank has applied the commit of the move that holds it."""
         self._must_settle = True
 
-    def on_hold(self) -> list[State]:
+    def on_hold(self) -> None:
         self._must_settle = True
-        return self._enter(State.QUIESCENT)
+        self._enter(State.QUIESCENT)
 
     def on_rerouted(self) -> None:
         """The rank has sent its rows on by new leases."""
-        self._must_settle = True
+        self._must_settle = self.has_new_leases = True
 
     def on_all_acknowledged(self) -> bool:
         """Whether to tell the coordinator that this rank has settled."""
         must_settle, self._must_settle = self._must_settle, False
         return must_settle
 
-    def on_go(self, paused: bool) -> list[State]:
-        return self._enter(State.READY) + self.on_pause(paused)
+    def on_go(self, paused: bool) -> None:
+        self._enter(State.PAUSED if paused else None)
 
-    def on_pause(self, paused: bool) -> list[State]:
+    def on_pause(self, paused: bool) -> None:
         """A held rank stays held, and heeds a pause when it is let go."""
-        if self.state is not (State.READY if paused else State.PAUSED):
-            return []
-        return self._enter(State.PAUSED if paused else State.READY)
+        if self.hold in (None, State.PAUSED):
+            self._enter(State.PAUSED if paused else None)
 
-    def _enter(self, state: State) -> list[State]:
-        self.state, self.is_open = state, state is State.READY
-        return [state]
+    def _enter(self, hold: State | None) -> None:
+        self.hold, self.is_open, self.has_new_leases = hold, hold is None, False

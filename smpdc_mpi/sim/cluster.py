@@ -12,6 +12,7 @@ from smpdc_mpi.sim.checkers import Checkers
 from smpdc_mpi.sim.conditions import Conditions
 from smpdc_mpi.sim.disk import SimDisk
 from smpdc_mpi.sim.interpreter import Interpreters
+from smpdc_mpi.sim.lifecycle import LifecycleChecker
 from smpdc_mpi.sim.pacing import PacingChecker
 from smpdc_mpi.sim.scheduler import Scheduler, SimClock, Thread
 from smpdc_mpi.sim.volume import Volume
@@ -36,6 +37,7 @@ class Cluster:
         self.checkers = Checkers(self.volume)
         self.pacing = PacingChecker(self.clock, self.happened)
         self.checkers.on_commit.append(self.pacing.on_commit)
+        self.lifecycle = LifecycleChecker(self.scheduler, self.happened, seed)
         self.interpreters = Interpreters(loaded)
         self.steps = 0
         """The number of steps in which a rank did some of the program's work."""

@@ -17,6 +17,7 @@ from smpdc_mpi.runtime.options import Options
 from smpdc_mpi.runtime.ports import Ports
 from smpdc_mpi.runtime.rank import Rank
 from smpdc_mpi.sim.cluster import Cluster
+from smpdc_mpi.sim.lifecycle import ObservedRank
 from smpdc_mpi.sim.network import SimNetwork, Switch
 from smpdc_mpi.sim.scheduler import Thread
 from smpdc_mpi.sim.script import SimScript
@@ -70,7 +71,8 @@ class Process:
             self._ticker,
             self.script,
         )
-        rank = self.rank = Rank(JobConfig(job.id, ports, program, job.options), list(job.bindings))
+        config = JobConfig(job.id, ports, program, job.options)
+        rank = self.rank = ObservedRank(config, list(job.bindings), cluster.lifecycle)
         self._interpreter.bind = lambda: (
             rank.incarnation.engine.enter() if rank.incarnation else None
         )

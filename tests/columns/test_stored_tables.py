@@ -115,7 +115,7 @@ class Holder:
 
     def seal(self):
         stored, writer = self.stored, self.packs.writer()
-        stored.table.take_activity()
+        stored.table.take_births_s()
         stored.begin_seal(bits(self.held))
         self.seen["whole"] += bool(self.named and not stored._layers)
         victims = {each.index.pack for each in self.named if self.chance.random() < 0.2}

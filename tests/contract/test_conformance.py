@@ -119,7 +119,8 @@ def test_pwn_c09_an_illegal_transition_keeps_the_state_and_is_traced(stage):
     stage.on(1, wake_it)
     stage.settle()
     assert stage.run.contract("Tally", 1).current_state is State.FAILED
-    assert [each.facts["source"] for each in stage.events("illegal")] == ["Failed"]
+    [refused] = stage.events("illegal")
+    assert refused.facts == {"flow": "Tally.at(1)", "source": "Failed", "target": "Ready"}
     assert count(stage, 1) == 0
 
 

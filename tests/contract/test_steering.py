@@ -4,7 +4,6 @@ import cast_of_flows as cast
 import pytest
 
 import smpdc_mpi as smp
-from smpdc_mpi.flows.lifecycle import RULE_FOR, TABLE, State
 from smpdc_mpi.runtime.control.load_balancer import LoadBalancer
 
 
@@ -138,24 +137,6 @@ def test_a_policy_that_raises_is_switched_off_and_the_job_goes_on(stage):
     stage.do("Tally", 1, "add", 1)
     assert count(stage, 1) == 1
     assert sum("no idea" in line for line in stage.cluster.log) == 1
-
-
-def test_the_real_runtime_takes_every_row_of_the_lifecycle_table_and_nothing_else(stage):
-    stage.start(2, slice_rows=1)
-    for handler, *args in (("add", 1), ("end",), ("add_later", 1), ("add", 1), ("unlock",)):
-        stage.do("Tally", 1, handler, *args)
-    stage.do("Tally", 3, "fail")
-    stage.send("Tally", 5, "spin", 10**9)
-    stage.until(lambda: stage.head.life.messages > 100)
-    stage.move("Tally", 5, 0)
-    stage.ask("pause")
-    stage.ask("resume")
-    stage.wait(0.2)
-    taken = {
-        (State(e.facts["source"]), State(e.facts["target"])) for e in stage.events("transition")
-    }
-    assert [rule for rule in TABLE if rule not in map(RULE_FOR.get, taken)] == []
-    assert stage.events("illegal") == []
 
 
 def test_the_trace_stays_bounded_and_keeps_the_rare_events(stage, monkeypatch):

@@ -8,9 +8,10 @@ from stage import seat_on
 from smpdc_mpi.core import messages
 from smpdc_mpi.core.leases import Leases
 from smpdc_mpi.core.slot_sets import from_mask
-from smpdc_mpi.flows.lifecycle import RULE_FOR, State
+from smpdc_mpi.flows.lifecycle import State
 from smpdc_mpi.program.loader import adopt
 from smpdc_mpi.runtime.actors.replay import replay
+from smpdc_mpi.runtime.actors.table import FlowTable
 from smpdc_mpi.sim.checkers import Violation
 from smpdc_mpi.store.reader.run import pinned_head
 from smpdc_mpi.store.snapshot import Snapshot
@@ -109,12 +110,37 @@ def test_v0_05_no_commit_of_a_moving_flow_has_two_writers(stage):
     assert (writers, count(stage, 1)) == ([0, 2, 1], 5001)
 
 
-def test_v0_06_the_table_has_no_way_out_of_closed(stage):
+def send_to_all_as_one_closes(stage):
+    """The copy for Tally 1 waits behind a guard until the handler that closes the flow."""
     stage.start()
-    stage.on(0, lambda rank: rank.incarnation.engine.trace.transitions(State.CLOSED, State.ACTIVE))
-    stage.settle()
-    assert [e.facts for e in stage.events("illegal")] == [{"source": "Closed", "target": "Active"}]
-    assert not any(source is State.CLOSED for source, _ in RULE_FOR)
+    stage.do("Tally", 1, "add", 1)
+    stage.do("Tally", 0, "add_to_all_later")
+    stage.do("Tally", 1, "unlock_and_end")
+
+
+def test_v0_06_a_closed_flow_is_never_active_again(stage):
+    send_to_all_as_one_closes(stage)
+    assert stage.run.contract("Tally", 1).current_state is State.CLOSED
+    stage.do("Tally", 1, "add", 5)
+    assert (stage.run.contract("Tally", 1).flow_generation, count(stage, 1)) == (1, 5)
+    lives = stage.path_of("Tally.at(1)").split(" | ")
+    assert lives[0].endswith("Blocked Ready Active Closed")
+    assert lives[-1].endswith("Ready Active Dormant")
+    stage.notes += lives
+
+
+def test_v0_06_the_counterexample_a_closed_flow_that_runs_again_is_caught(stage, monkeypatch):
+    close = FlowTable.close
+
+    def close_and_keep_the_generation(table, address):
+        close(table, address)
+        table.generations[table.slot_of(address)] -= 1
+
+    monkeypatch.setattr(FlowTable, "close", close_and_keep_the_generation)
+    send_to_all_as_one_closes(stage)
+    with pytest.raises(Violation, match=r"Tally.at\(1\) went from Closed to Ready") as caught:
+        stage.do("Tally", 1, "add", 5)
+    stage.notes.append(f"The checker: {caught.value}")
 
 
 def test_v0_07_a_mailbox_cannot_grow_past_its_budget_unnoticed(stage):

@@ -11,14 +11,19 @@ def test_a_rank_settles_once_after_a_recovery_a_hold_and_a_rerouting():
 
 def test_handlers_run_only_between_a_go_and_a_hold():
     barrier = Barrier()
-    assert not barrier.is_open
-    assert (barrier.on_go(paused=False), barrier.is_open) == ([State.READY], True)
-    assert (barrier.on_hold(), barrier.is_open) == ([State.QUIESCENT], False)
+    assert (barrier.hold, barrier.is_open) == (State.RECOVERING, False)
+    barrier.on_go(paused=False)
+    assert (barrier.hold, barrier.is_open) == (None, True)
+    barrier.on_hold()
+    assert (barrier.hold, barrier.is_open) == (State.QUIESCENT, False)
 
 
 def test_a_resume_does_not_end_a_hold_nor_a_go_a_pause():
     barrier = Barrier()
     barrier.on_hold()
-    assert (barrier.on_pause(False), barrier.is_open) == ([], False)
-    assert (barrier.on_go(paused=True), barrier.is_open) == ([State.READY, State.PAUSED], False)
-    assert (barrier.on_pause(False), barrier.is_open) == ([State.READY], True)
+    barrier.on_pause(False)
+    assert (barrier.hold, barrier.is_open) == (State.QUIESCENT, False)
+    barrier.on_go(paused=True)
+    assert (barrier.hold, barrier.is_open) == (State.PAUSED, False)
+    barrier.on_pause(False)
+    assert (barrier.hold, barrier.is_open) == (None, True)

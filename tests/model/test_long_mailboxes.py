@@ -65,8 +65,8 @@ KINDS = {
 @pytest.mark.parametrize("order", ["backwards", "shuffled"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_guard_tests_grow_as_the_messages_do(desk, monkeypatch, kind, order):
-    tests, call = [], Handler._call_guard
-    monkeypatch.setattr(Handler, "_call_guard", lambda *args: tests.append(1) or call(*args))
+    tests, call = [], Handler.call_guard
+    monkeypatch.setattr(Handler, "call_guard", lambda *args: tests.append(1) or call(*args))
     guard, send = KINDS[kind]
     run = desk.run(COUNTED.format(guard=guard, send=send), 600, order, ranks=1, faults=False)
     assert run.states("Tile")[None]["step"] == 600

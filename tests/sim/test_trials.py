@@ -96,6 +96,7 @@ def test_the_campaign_writes_its_report(tmp_path):
     report = (tmp_path / "report.md").read_text()
     assert "| seeds | 2 | 1 |\n| violations | 0 | 0 |" in report
     assert all(f"| {name} |" in report for name in occurrences.NAMES)
+    assert "| Ready → Active |" in report
 
 
 def test_a_trial_goes_on_if_its_last_job_is_removed_before_the_run_is_replaced():

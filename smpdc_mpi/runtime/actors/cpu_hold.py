@@ -7,7 +7,6 @@ from smpdc_mpi.core.counts import ErrorGroup, Gauges
 from smpdc_mpi.core.messages import Stranded
 from smpdc_mpi.core.placement import suits
 from smpdc_mpi.core.topology import CpuBinding
-from smpdc_mpi.flows.lifecycle import State
 from smpdc_mpi.flows.rows import Row, Rows, each
 from smpdc_mpi.runtime.actors.mailboxes import Mailboxes
 from smpdc_mpi.runtime.actors.table import FlowTable
@@ -35,7 +34,7 @@ class CpuHold(RowHolder):
         self._queue = queue
         self._mailboxes = mailboxes
         self._trace = trace
-        self._kept = OpenQueue(pool)
+        self.kept = OpenQueue(pool)
         self._counts = Counter[int]()
 
     def rebind(self, binding: CpuBinding) -> bool:
@@ -45,10 +44,7 @@ class CpuHold(RowHolder):
         if unsuited == self.unsuited:
             return False
         self._give_back()
-        if self.unsuited - unsuited:
-            self._trace.transitions(State.PAUSED, State.READY)
         for cls in sorted(unsuited - self.unsuited):
-            self._trace.transitions(State.DORMANT, State.PAUSED)
             self._trace.note("paused", cls=tables[cls].spec.name)
             for some in self._mailboxes.hand_over(Departure({cls: ~0})):
                 for row in each(some):
@@ -57,13 +53,13 @@ class CpuHold(RowHolder):
         return True
 
     def keep(self, cls: int, row: Row) -> None:
-        self._kept.add(row)
+        self.kept.add(row)
         self._counts[cls] += 1
 
     def _give_back(self) -> None:
         """All goes back to the front of the queue. What is still Paused comes here again."""
-        self._kept.cut()
-        self._queue.prepend(self._kept)
+        self.kept.cut()
+        self._queue.prepend(self.kept)
         self._counts.clear()
 
     def on_stranded(self, _: int, message: Stranded) -> None:
@@ -85,8 +81,8 @@ class CpuHold(RowHolder):
         return iter(())
 
     def seal(self) -> Held:
-        self._kept.cut()
-        return Held(list(self._kept.buffers), list(self._error_groups()))
+        self.kept.cut()
+        return Held(list(self.kept.buffers), list(self._error_groups()))
 
     def _error_groups(self) -> Iterator[ErrorGroup]:
         for cls in sorted(self._stranded & self._counts.keys()):

@@ -80,7 +80,7 @@ class Handler:
 
     def test_guard(self, flow: Any, argument: Any) -> bool:
         args, kwargs = self._guard_arguments(argument)
-        return self._call_guard(flow, args, kwargs)
+        return self.call_guard(flow, args, kwargs)
 
     @cached_property
     def comparisons(self) -> Comparisons | None:
@@ -115,7 +115,7 @@ class Handler:
         else:
             kwargs[name] = stand_in
         try:
-            return not self._call_guard(flow, args, kwargs)
+            return not self.call_guard(flow, args, kwargs)
         except (ChangedByGuard, Unordered):
             raise
         except USER_ERRORS as error:
@@ -142,7 +142,7 @@ class Handler:
             return bound.args[1:], bound.kwargs
         return args, kwargs
 
-    def _call_guard(self, flow: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    def call_guard(self, flow: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         held = withhold("A guard")
         try:
             return self._test(flow, args, kwargs)

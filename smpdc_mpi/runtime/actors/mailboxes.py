@@ -12,6 +12,7 @@ from smpdc_mpi.flows.keys import Address
 from smpdc_mpi.flows.lifecycle import State, is_legal
 from smpdc_mpi.flows.rows import ASK, NOTE, Row, Rows, message_of
 from smpdc_mpi.flows.stand_in import Unordered
+from smpdc_mpi.program.user_errors import printable
 from smpdc_mpi.runtime.actors.guard_index import GuardIndex
 from smpdc_mpi.runtime.actors.handlers import Handler
 from smpdc_mpi.runtime.actors.table import FlowTable
@@ -59,7 +60,6 @@ class Mailboxes(RowHolder):
         self._count_asked(table, row, 1)
         if not box.code:
             box.code = message_of(row)[0]
-            self._trace.transitions(State.DORMANT, State.READY, State.ACTIVE, State.BLOCKED)
         self.rows[box.state] += 1
         return box
 
@@ -80,10 +80,13 @@ class Mailboxes(RowHolder):
         """The flow has run, so the guards of its waiting messages, if any, may be true now."""
         if table.mailbox(address):
             box = self._box(table, address)
+            if not is_legal(box.state, State.READY):
+                flow = printable(table.spec.label(address))
+                self._trace.note("illegal", flow=flow, source=box.state, target=State.READY)
+                return
             self._set_state(box, State.READY)
-            if box.state is State.READY:
-                # A turn lasts for a buffer. Otherwise many flows would each read one for one row.
-                (self.ready.appendleft if box.is_partway else self.ready.append)((table, address))
+            # A turn lasts for a buffer. Otherwise many flows would each read one for one row.
+            (self.ready.appendleft if box.is_partway else self.ready.append)((table, address))
 
     def take(
         self, table: FlowTable, address: Address, wanted: Callable[[Row], bool], shut: set[int]
@@ -140,14 +143,9 @@ class Mailboxes(RowHolder):
         return mail.boxes[address]
 
     def _set_state(self, box: Mailbox, state: State) -> None:
-        """Go to `state` by way of Active, if the lifecycle table permits it."""
-        now = box.state if box.code or box.failure else State.READY
-        before = (now, State.READY) if now is State.BLOCKED else (now,)
-        self._trace.transitions(*before, State.ACTIVE, state)
-        if is_legal(*before, State.ACTIVE, state):
-            self.rows[box.state] -= box.count
-            self.rows[state] += box.count
-            box.state = state
+        self.rows[box.state] -= box.count
+        self.rows[state] += box.count
+        box.state = state
 
     @property
     def busy(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import compress, count
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from smpdc_mpi.core.records import ClassSchema, Generation, Schema
 from smpdc_mpi.flows.errors import Halt
@@ -20,16 +20,6 @@ from smpdc_mpi.store.states import States, is_live
 _BIRTH_S = 1e-7
 
 
-class TableActivity(NamedTuple):
-    """What has happened to a table's flows since the last seal."""
-
-    births: int
-    has_run: bool
-    closures: int
-    births_s: float
-    """What the first write of the new flows costs. No wait saves it, so it delays no commit."""
-
-
 class Table(Protocol):
     """What the engine asks of a table, whether of flows or of columns."""
 
@@ -40,7 +30,7 @@ class Table(Protocol):
     def __len__(self) -> int: ...
     def occupied_slots(self) -> list[int]: ...
     def address_in(self, number: int) -> Address: ...
-    def take_activity(self) -> TableActivity: ...
+    def take_births_s(self) -> float: ...
     def drop(self, slots: int) -> None: ...
 
 
@@ -60,12 +50,10 @@ class FlowTable(FlowMap):
             self.layout.maker, spec.senders.slot_of, key_of, self._take_tombstone, slot_count
         )
         self.mailbox: Callable[[Address], Mailbox | None] = self.mailboxes.get
-        self._closures = 0
 
     def close(self, address: Address) -> None:
         number = self.slot_of(address)
         flow = self.remove(number, address)
-        self._closures += 1
         self.generations[number] += 1
         if flow._identity_state is not None:
             self.tombstones.setdefault(number, {})[address] = flow._identity_state[ORDINAL] + 1
@@ -93,11 +81,13 @@ class FlowTable(FlowMap):
                 self.generations[number] = 0
                 self.tombstones.pop(number, None)
 
-    def take_activity(self) -> TableActivity:
-        """For the start of a seal. The counts begin again."""
-        activity = TableActivity(self.births, self.has_run, self._closures, self.births * _BIRTH_S)
-        self.births, self.has_run, self._closures = 0, False, 0
-        return activity
+    def take_births_s(self) -> float:
+        """For the start of a seal: what the first write of the flows made since the last will cost.
+
+        No wait saves that time, so it delays no commit.
+        """
+        births, self.births = self.births, 0
+        return births * _BIRTH_S
 
     def address_in(self, number: int) -> Address:
         """An address that falls in a slot with flows."""

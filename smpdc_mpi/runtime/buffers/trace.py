@@ -1,10 +1,8 @@
-"""The trace is a rank's log of events, such as moves, load and the changes of flows' states."""
+"""The trace is a rank's log of events, such as commits, moves and load."""
 
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any
 
-from smpdc_mpi.flows.lifecycle import State, is_legal
 from smpdc_mpi.runtime.buffers.log_writer import LogWriter
 from smpdc_mpi.store.trace import EVENTS, PULSE, Stored, encode
 
@@ -18,7 +16,6 @@ class Trace:
         self._log_writers = log_writers
         self._wall_s = wall_s
         self._events: dict[str, list[Stored]] = {PULSE: [], EVENTS: []}
-        self._seen: set[tuple[State, State]] = set()
 
     def note(self, kind: str, **facts: Any) -> None:
         self._add(EVENTS, kind, facts)
@@ -31,16 +28,6 @@ class Trace:
         self._events[log].append((self._wall_s(), kind, facts))
         if len(self._events[log]) >= _FRAME_EVENTS:
             self.flush()
-
-    def transitions(self, *path: State) -> None:
-        """Record each change of state the first time, and one that the table lacks every time."""
-        for step in pairwise(path):
-            if step not in self._seen:
-                if not is_legal(*step):
-                    self.note("illegal", source=step[0], target=step[1])
-                    return
-                self._seen.add(step)
-                self.note("transition", source=step[0], target=step[1])
 
     def flush(self) -> None:
         for log, some in self._events.items():

@@ -15,7 +15,6 @@ from smpdc_mpi.columns.schema import fields_of
 from smpdc_mpi.columns.table import ColumnTable
 from smpdc_mpi.core.records import ClassSchema, Layer
 from smpdc_mpi.core.slot_sets import to_mask
-from smpdc_mpi.runtime.actors.table import TableActivity
 from smpdc_mpi.runtime.buffers.pool import BufferPool
 from smpdc_mpi.store.column_layers import ColumnLayer, read_layers, write_layer
 from smpdc_mpi.store.compaction import Live
@@ -36,11 +35,11 @@ class RankTable(ColumnTable):
         self.cut_deliveries = self.folded_layers = 0
         """Counts by which the simulator shows that it reaches these paths."""
 
-    def take_activity(self) -> TableActivity:
-        activity = TableActivity(self.births, self.has_run, self.closures, self.births * _BIRTH_S)
-        self.may_be_dirty |= any(activity)
+    def take_births_s(self) -> float:
+        births = self.births
+        self.may_be_dirty |= bool(births or self.has_run or self.closures)
         self.births, self.has_run, self.closures = 0, False, 0
-        return activity
+        return births * _BIRTH_S
 
     def occupied_slots(self) -> list[int]:
         slots: list[int] = np.flatnonzero(self.in_slot).tolist()

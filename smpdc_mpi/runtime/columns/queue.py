@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from smpdc_mpi.columns.changes import whole_bytes
+from smpdc_mpi.columns.index import Positions
 from smpdc_mpi.columns.locality import nearby_parts
+from smpdc_mpi.columns.table import FAILED, OPEN
 from smpdc_mpi.core.counts import Gauges, with_counts
 from smpdc_mpi.flows import rows
 from smpdc_mpi.flows.context import current
@@ -22,6 +24,7 @@ _TO_KEYS, _TO_ALL = 16, 32
 _TO_ALL_BYTES = 16 << 20
 _LONGEST_WAIT_S = 0.25
 _SAMPLED_KEYS = 32
+_OPEN, _FAILED = int(OPEN), int(FAILED)
 
 
 def _messages_in(row: Row) -> int:
@@ -40,7 +43,7 @@ class ColumnQueue(RowHolder):
         arrivals: RowQueue,
         answers: Answers,
     ) -> None:
-        self.table, self._runner = table, runner
+        self.table, self._runner, self.parked = table, runner, runner.parked
         self.handlers: dict[int, ColumnHandler] = {}
         for name, code in codes.items():
             self.handlers |= dict.fromkeys(
@@ -110,6 +113,21 @@ class ColumnQueue(RowHolder):
         handler = self.handlers[key]
         parts = nearby_parts(some, handler.parameters, self.table, most * _TO_KEYS)
         return ToKeys(handler, key % FORMS, parts, self._runner)
+
+    def unfinished(self) -> Iterator[Row]:
+        """The messages to keys that have left `waiting`, and have not run. Nothing changes."""
+        return self._delivery.rest() if isinstance(self._delivery, ToKeys) else iter(())
+
+    def status_of(self, key: int, row: int | None = None) -> tuple[bool, bool]:
+        """Whether a flow is open, and whether its messages are parked. Give its row if known."""
+        row = self.table.index.row_of(key) if row is None else row
+        status = 0 if row is None else int(self.table.status[row])
+        is_held = self._runner.held_slots[key % self.table.slot_count]
+        return bool(status & _OPEN), bool(status & _FAILED or is_held)
+
+    def first_failed(self, rows: Positions) -> int:
+        """The position among `rows` of a flow that has failed, or else 0."""
+        return int((self.table.status[rows] & FAILED).argmax())
 
     def recent_slots(self) -> list[int]:
         """Those of a few keys of the last batch, right after `run`."""

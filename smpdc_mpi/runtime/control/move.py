@@ -15,12 +15,9 @@ M9, M7  The old rank hands the waiting messages over, and the new one loads the 
 M8      Work goes on. `pause_s` is the whole pause.
 """
 
-from collections.abc import Callable
-
 from smpdc_mpi.core import messages as m
 from smpdc_mpi.core.barrier import Barrier
 from smpdc_mpi.core.records import Commit
-from smpdc_mpi.flows.lifecycle import State
 from smpdc_mpi.runtime.engine.engine import Engine, Handlers
 from smpdc_mpi.runtime.engine.job_state import OperatorState
 from smpdc_mpi.runtime.ports import Clock
@@ -40,7 +37,6 @@ class Mover:
         self._messenger, self._engine = messenger, engine
         self._slots = 0
         self._began_s = self._step_began_s = 0.0
-        engine.trace.transitions(State.DORMANT, self.barrier.state)
 
     def handlers(self) -> Handlers:
         return {m.Hold: self._on_hold, m.Go: self._on_go}
@@ -54,7 +50,7 @@ class Mover:
         self._messenger.send_to_all(m.Hold())
 
     def _on_hold(self, *_: object) -> None:
-        self._change_barrier(self.barrier.on_hold)
+        self.barrier.on_hold()
         self._engine.trace.note("M1")
 
     def on_still(self) -> None:
@@ -94,22 +90,13 @@ class Mover:
         self._engine.seed_generators(
             b"%d %d %d" % (sender.rank, sender.incarnation, sender.epochs.current)
         )
-        self._change_barrier(lambda: self.barrier.on_go(self._operator.paused))
+        self.barrier.on_go(self._operator.paused)
 
     def on_pause(self, paused: bool) -> None:
         """`smpdc pause` and `resume` use the same barrier."""
-        self._change_barrier(lambda: self.barrier.on_pause(paused))
+        self.barrier.on_pause(paused)
         self._engine.trace.note("pause" if paused else "resume")
 
     def _trace(self, step: str, **facts: object) -> None:
         began_s, self._step_began_s = self._step_began_s, self._clock.now_s()
         self._engine.trace.note(step, took_s=self._step_began_s - began_s, **facts)
-
-    def _change_barrier(self, change: Callable[[], list[State]]) -> None:
-        """Make a change, and trace the states that it takes the rank's flows through."""
-        state = self.barrier.state
-        for target in change():
-            # While the barrier is open, each flow is in a state of its own.
-            for source in (*(self._engine.flow_states() if state is State.READY else ()), state):
-                self._engine.trace.transitions(source, target)
-            state = target

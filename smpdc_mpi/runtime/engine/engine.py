@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from smpdc_mpi.core import messages as m
+from smpdc_mpi.core.barrier import Barrier
 from smpdc_mpi.core.leases import Leases
 from smpdc_mpi.core.records import Commit
 from smpdc_mpi.flows.keys import Address
-from smpdc_mpi.flows.lifecycle import State
 from smpdc_mpi.program.start import call_start
 from smpdc_mpi.runtime.engine.backpressure import Backpressure
+from smpdc_mpi.runtime.engine.flow_states import FlowStates
 from smpdc_mpi.runtime.engine.hand_over import hand_over
 from smpdc_mpi.runtime.engine.job_state import JobConfig, OperatorState, RollbackHistory
 from smpdc_mpi.runtime.engine.lone_batches import LoneBatches
@@ -177,10 +178,6 @@ class Engine:
             for slot in () if table.spec.built_in else table.occupied_slots():
                 yield cls, slot, table.address_in(slot)
 
-    def flow_states(self) -> Iterator[State]:
-        """Those that this rank's flows are in between two slices, Failed aside."""
-        yield State.DORMANT
-        if self._scheduler.waiting:
-            yield from (State.ACTIVE, State.READY)
-        if self._parts.held().blocked:
-            yield State.BLOCKED
+    def flow_states(self, barrier: Barrier) -> FlowStates:
+        """For the simulator: a reader of the states of this rank's flows."""
+        return FlowStates(self._parts, barrier)

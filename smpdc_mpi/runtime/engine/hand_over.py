@@ -5,7 +5,6 @@ from collections.abc import Callable
 from smpdc_mpi.core.leases import Leases
 from smpdc_mpi.core.records import Commit
 from smpdc_mpi.core.slot_sets import members
-from smpdc_mpi.flows.lifecycle import State
 from smpdc_mpi.runtime.buffers.holder import Departure
 from smpdc_mpi.runtime.engine.parts import Parts
 from smpdc_mpi.runtime.engine.restore import load_states
@@ -21,14 +20,12 @@ def hand_over(parts: Parts, commit: Commit, now_s: Callable[[], float]) -> None:
     lost = {cls: old.held(cls, rank) & ~new.held(cls, rank) for cls in parts.state_layers}
     if any(lost.values()):
         began_s = now_s()
-        parts.trace.transitions(State.QUIESCENT, State.MIGRATING)
         _give_up(parts, lost)
         parts.trace.note("M9", took_s=now_s() - began_s, slots=_count(lost))
     if any(gained.values()):
         began_s = now_s()
         packs = parts.pack_set
         load_states(parts, Share(packs.disk, commit, packs), gained)
-        parts.trace.transitions(State.MIGRATING, State.READY)
         extents = [parts.state_layers[c].extent(n) for c in gained for n in members(gained[c])]
         parts.trace.note(
             "M7",

@@ -134,7 +134,7 @@ class Parts:
         self.state_layers: dict[int, StoredTable] = {
             cls: StateLayers(table, pool.blobs) for cls, table in tables.items()
         }
-        handlers = handlers_of(codes, tables)
+        self.handlers = handlers = handlers_of(codes, tables)
         self.mailboxes = Mailboxes(handlers, pool, trace)
         self.cpu_hold = CpuHold(tables, pool, self.queue, self.mailboxes, trace)
         self.permissions = Permissions(codes, ports.clock.running_s)

@@ -17,8 +17,6 @@ from smpdc_mpi.core.records import (
     Seal,
 )
 from smpdc_mpi.flows.errors import BadValue, Halt
-from smpdc_mpi.flows.lifecycle import State
-from smpdc_mpi.runtime.actors.table import TableActivity
 from smpdc_mpi.runtime.actors.undo import Rollback
 from smpdc_mpi.runtime.engine.job_state import JobConfig, OperatorState
 from smpdc_mpi.runtime.engine.parts import Parts
@@ -57,13 +55,15 @@ class Sealer:
         for columns in parts.columns:
             columns.pause()
         parts.counters.moves += len(decision.moves) if decision else 0
-        activity = [table.take_activity() for table in parts.tables.values()]
+        births_s = sum(table.take_births_s() for table in parts.tables.values())
         parts.outbox.flush()
-        self._flush_logs(activity)
+        parts.trace.flush()
+        if parts.recorder:
+            parts.recorder.flush()
         gathered = self._gather(epoch, decision)
         cost_s = self._config.ports.clock.cpu_s() - began_s
         parts.load_sampler.sealing_s += cost_s
-        cost_s -= min(sum(each.births_s for each in activity), cost_s)
+        cost_s -= min(births_s, cost_s)
         return gathered._replace(cost_s=cost_s)
 
     def _gather(self, epoch: Epoch, decision: CommitDecision | None) -> UnwrittenSeal:
@@ -110,19 +110,6 @@ class Sealer:
         new_packs = [each for each in (*pool.blobs.take_writers(), writer) if each.size_bytes]
         live_blob_bytes = dict(pool.blobs.live_bytes)
         return UnwrittenSeal(seal, new_packs, live_blob_bytes, older_packs, unacknowledged)
-
-    def _flush_logs(self, activity: list[TableActivity]) -> None:
-        """The changes of state that every message causes are traced here, once an epoch."""
-        parts, trace = self._parts, self._parts.trace
-        if any(each.births for each in activity):
-            trace.transitions(State.CREATED, State.DORMANT)
-        if any(each.has_run for each in activity):
-            trace.transitions(State.DORMANT, State.READY, State.ACTIVE, State.DORMANT)
-        if any(each.closures for each in activity):
-            trace.transitions(State.ACTIVE, State.QUIESCENT, State.CLOSED)
-        trace.flush()
-        if parts.recorder:
-            parts.recorder.flush()
 
     def _live(self) -> dict[str, Live]:
         parts, live = self._parts, defaultdict[str, Live](Live)
