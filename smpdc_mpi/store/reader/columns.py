@@ -13,6 +13,7 @@ from smpdc_mpi.columns.schema import fields_of
 from smpdc_mpi.columns.table import DRAWS, ColumnTable, Field
 from smpdc_mpi.core.records import Block, RunIdentity
 from smpdc_mpi.core.slot_sets import members
+from smpdc_mpi.flows.values import pack_rows
 from smpdc_mpi.store.column_layers import read_layers
 from smpdc_mpi.store.snapshot import Snapshot
 
@@ -91,11 +92,18 @@ class StoredColumns:
         if slots:
             yield slots
 
-    def find(self, key: int) -> tuple[bool, Block | None]:
-        """Whether a flow is open, and the index of the newest layer that has a row for it."""
-        found: tuple[bool, Block | None] = False, None
-        for layer in self._layers:
+    def content_of(self, key: int) -> bytes | None:
+        """The bytes of a flow's fields, or None if it is not open."""
+        table = self.table(1 << key % self._slot_count)
+        row = table.index.row_of(key)
+        if row is None or not table.are_open(rows := np.array([row]))[0]:
+            return None
+        return pack_rows([table.columns[name].get(rows)[0].tobytes() for name in self._fields])
+
+    def newest_layer_of(self, key: int) -> Block | None:
+        """The index of the newest layer that has a row for a flow."""
+        for layer in reversed(self._layers):
             for segment in layer.read(self._pack_reader, self._fields, 1 << key % self._slot_count):
                 if key in segment[changes.KEY].astype(np.int64):
-                    found = changes.IS_CLOSED not in segment, layer.index
-        return found
+                    return layer.index
+        return None

@@ -9,16 +9,18 @@ from xxhash import xxh3_64_hexdigest
 
 from smpdc_mpi.core.leases import Leases
 from smpdc_mpi.core.placement import suits
-from smpdc_mpi.core.records import Block, Commit, Epoch, Generation, RunIdentity, Token
+from smpdc_mpi.core.records import Block, ClassSchema, Commit, Epoch, Generation, RunIdentity, Token
 from smpdc_mpi.core.slot_sets import from_mask, members
 from smpdc_mpi.core.topology import CpuBinding
-from smpdc_mpi.flows import rows
+from smpdc_mpi.flows import rows, values
+from smpdc_mpi.flows.key_sets import addresses_in
 from smpdc_mpi.flows.keys import Address, slot_of
-from smpdc_mpi.flows.lifecycle import State
+from smpdc_mpi.flows.lifecycle import State, state_of
 from smpdc_mpi.flows.rows import Row, each
-from smpdc_mpi.flows.spec import label
+from smpdc_mpi.flows.spec import BUILT_IN, label
 from smpdc_mpi.flows.state import cells_of
 from smpdc_mpi.flows.values import DecodeMode
+from smpdc_mpi.flows.values.digest import digest
 from smpdc_mpi.store import heartbeats
 from smpdc_mpi.store.ledger import Ledger
 from smpdc_mpi.store.snapshot import Snapshot
@@ -26,20 +28,22 @@ from smpdc_mpi.store.states import is_live, read_states
 
 type Facts = dict[str, Any]
 
+_RUN_COUNTS = "sent", "received", "started", "handled"
+
 
 @dataclass(frozen=True)
 class Contract:
     """A flow's identity, state, rights, lease and CPUs at one commit. See `docs/contract.md`."""
 
     flow_id: str
-    flow_generation: Generation
+    flow_generation: Generation | None
     logical_epoch: Epoch
     current_state: State
 
     principal_id: str
     authority_scope: Facts
     local_state_ref: Facts
-    state_version: int
+    state_version: str | None
     state_schema_id: str
 
     inbox: Facts
@@ -75,12 +79,17 @@ class _Found:
     """The stored state and waiting messages of one flow, as a commit holds them."""
 
     slot: int
-    generation: Generation
-    exists: bool = False
+    generation: Generation | None = None
+    content: bytes | None = None
+    """Equal for equal states, and None if the flow does not exist."""
     block: Block | None = None
     waiting: int = 0
     mailbox_state: State | None = None
     waits_for: str = ""
+
+    @property
+    def exists(self) -> bool:
+        return self.content is not None
 
 
 def _find(snapshot: Snapshot, origin: RunIdentity, cls: int, address: Address, slot: int) -> _Found:
@@ -89,17 +98,25 @@ def _find(snapshot: Snapshot, origin: RunIdentity, cls: int, address: Address, s
         states = read_states(snapshot.pack_reader, block)
         if address in states.addresses:
             row = states.rows[states.addresses.index(address)]
-            found.exists, found.block = is_live(row), block
-            if found.exists:
+            found.content, found.block = None, block
+            if is_live(row):
+                is_encoded = isinstance(row, bytes | memoryview)
+                found.content = digest(bytes(row) if is_encoded else values.encode(tuple(row)))
                 found.generation = cells_of(row, schema.defaults, DecodeMode.PLAIN)[0]
         if not found.exists:
             found.generation = states.generation
-    waiting = (row for row in _waiting(snapshot) if row[1] == address)
-    for code, _, argument in map(rows.message_of, waiting):
-        if code == rows.NOTE and argument[0] == cls:
+    for code, to, argument in map(rows.message_of, _waiting(snapshot)):
+        if code == rows.NOTE and to == address and argument[0] == cls:
             found.mailbox_state, found.waits_for = State(argument[1]), argument[2]
-        elif code >= rows.FIRST_HANDLER:
-            found.waiting += _receiver(origin, code) == cls
+        elif code >= rows.FIRST_HANDLER and to == address and _receiver(origin, code) == cls:
+            is_copy = code % rows.FORMS == rows.COPY
+            found.waiting += not is_copy or (found.exists and argument[0] == found.generation)
+        elif code == rows.ALL and _receiver(origin, argument[0]) == cls:
+            slots, keys = from_mask(to), argument[3:]
+            if keys and slots >> slot & 1:
+                found.waiting += address in addresses_in(keys, slots, slot, origin.slots)
+            elif slots >> slot & 1:
+                found.waiting += found.exists
     return found
 
 
@@ -109,8 +126,9 @@ def _find_in_columns(snapshot: Snapshot, origin: RunIdentity, cls: int, key: Any
     schema = origin.schema.classes[cls]
     if not is_key(key):
         raise TypeError(f"{schema.name} is a class of columns. Give one 64-bit integer as the key.")
-    found = _Found(slot_of(key, origin.slots), Generation(0))
-    found.exists, found.block = StoredColumns(snapshot, origin, cls).find(key)
+    found = _Found(slot_of(key, origin.slots))
+    stored = StoredColumns(snapshot, origin, cls)
+    found.content, found.block = stored.content_of(key), stored.newest_layer_of(key)
     for code, to, argument in _waiting(snapshot):
         if code == rows.NOTE and argument[0] == cls and times_in(to, key):
             found.mailbox_state, found.waits_for = State(argument[1]), argument[2]
@@ -142,19 +160,27 @@ def _slot(snapshot: Snapshot, origin: RunIdentity, cls: int, address: Address) -
 
 
 def _state(commit: Commit, found: _Found, token: Token, paused: bool) -> State:
-    if not found.exists and not found.waiting:
-        return State.CLOSED
+    hold = State.PAUSED if paused else None
     if commit.is_refence:
-        return State.RECOVERING
-    if found.mailbox_state is State.FAILED:
-        return State.FAILED
-    if commit.moves_slots and commit.state == "open":
-        return State.MIGRATING if token == commit.number else State.QUIESCENT
-    if paused:
-        return State.PAUSED
-    if not found.exists:
-        return State.CREATED
-    return found.mailbox_state or (State.READY if found.waiting else State.DORMANT)
+        hold = State.RECOVERING
+    elif commit.moves_slots and commit.state == "open":
+        hold = State.MIGRATING if token == commit.number else State.QUIESCENT
+    return state_of(
+        exists=found.exists,
+        has_arrivals=bool(found.waiting and not found.mailbox_state),
+        mailbox=found.mailbox_state,
+        hold=hold,
+        runs=False,
+    )
+
+
+def _on_raise(schema: ClassSchema, has_lost_a_right: bool) -> str:
+    """What takes back the work of a handler that raises. See `runtime/actors/undo.py`."""
+    if schema.columns is not None:
+        return "undo the batch"
+    if schema.limits.checks_handlers or has_lost_a_right or schema.name.startswith(BUILT_IN):
+        return "undo the handler"
+    return "roll the job back, then undo the handler"
 
 
 def _observed(binding: CpuBinding, **what: Any) -> Facts | None:
@@ -204,14 +230,15 @@ def contract_of(
             "of": origin.slots,
             "fields": schema.fields,
         },
-        state_version=commit.number,
+        state_version=None if found.content is None else xxh3_64_hexdigest(found.content),
         state_schema_id=xxh3_64_hexdigest(" ".join([schema.name, *schema.fields]).encode()),
         inbox={"handlers": list(schema.arities), "waiting": found.waiting},
-        outbox={"rank": rank, "rows_sent": seal.work.sent if seal else 0},
+        outbox={"rank": rank, "rank_rows_sent": seal.work.sent if seal else 0},
         dependency_view={"commit": commit.number, "waits_for": found.waits_for or None},
         progress_cursor={
+            "waiting": found.waiting,
             "rank_received": seal.work.received if seal else 0,
-            **{name: getattr(life, name) for name in ("sent", "received", "started", "handled")},
+            **{f"run_{name}": getattr(life, name) for name in _RUN_COUNTS},
         },
         execution_policy={"order": order, "wait": job_options.wait},
         scheduler_policy={"placement": job_options.placement},
@@ -235,7 +262,18 @@ def contract_of(
         lease_expiry_policy={"ends": "at a refence or move", "suspect_s": job_options.lease_ttl_s},
         checkpoint_ref=stored,
         replay_policy={"recording": job_options.record, "complete": not life.unrecorded},
-        external_effect_policy={"runs": "at least once, after its commit", "token": commit.refence},
-        observation_policy={"trace": "always on, bounded, as of the last commit"},
-        failure_policy={"on_raise": "undone; Failed until the next run", "on_kill": "last commit"},
+        external_effect_policy={
+            "runs": "at least once, after its commit",
+            "token": commit.job_token or commit.refence,
+        },
+        observation_policy={
+            "as_of_commit": commit.number,
+            "traced_by_rank": rank,
+            "messages_recorded": job_options.record and not schema.name.startswith(BUILT_IN),
+        },
+        failure_policy={
+            "on_raise": _on_raise(schema, bool(revoked)),
+            "failed_by": found.waits_for if found.mailbox_state is State.FAILED else None,
+            "recovers_from_commit": commit.number,
+        },
     )
