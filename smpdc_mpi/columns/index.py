@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from smpdc_mpi.columns.casting import Array, Keys
 from smpdc_mpi.columns.memory import drained, grown, zeros
-from smpdc_mpi.core.slot_sets import from_mask
 from smpdc_mpi.flows.errors import Halt
 from smpdc_mpi.flows.rows import RUN_ROWS
 from smpdc_mpi.hotpath import (
@@ -43,7 +42,7 @@ def slot_marks(slots: int, slot_count: int) -> NDArray[np.bool]:
 
 
 def marked_slots(marks: NDArray[np.bool]) -> int:
-    return from_mask(np.packbits(marks, bitorder="little").tobytes())
+    return int.from_bytes(np.packbits(marks, bitorder="little").tobytes(), "little")
 
 
 class DenseIndex:

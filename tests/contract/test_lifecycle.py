@@ -154,3 +154,12 @@ def test_copies_that_waited_for_a_closed_flow_run_no_handler(stage, has_a_succes
         stage.do("Lamp", 0, "dust_all")
     stage.do("Lamp", 1, "end")
     assert stage.path_of("Lamp.at(1)").endswith(ending)
+
+
+@pytest.mark.parametrize("slots", [1, 8, 16])
+def test_a_question_to_columns_waits_behind_one_that_has_failed(columns, slots):
+    columns.start(1, slots=slots)
+    columns.do("Sender", None, "add", [1], 1)
+    columns.do("Sender", None, "ask_twice")
+    assert columns.run.columns("Cell")["count"].tolist() == [1]
+    assert columns.path_of("Cell.at(1)").endswith("Active Failed")
