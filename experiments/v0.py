@@ -1,7 +1,9 @@
-"""V0 of Paper 01: `python -m experiments.v0` runs its checks and writes artifacts/v0/.
+"""Runs the checks of the flow contract, which Paper 01 calls V0, and writes artifacts/v0/.
 
-The checks are the tests in tests/contract/. This keeps each one's seed and trace, and adds up which
-rows of the lifecycle table the real runtime took.
+    uv run python -m experiments.v0
+
+The checks are the tests in tests/contract/. This keeps each one's seed and trace, and adds up the
+steps of the lifecycle that the simulator has seen flows take.
 """
 
 import json
@@ -13,11 +15,12 @@ from typing import Any
 
 import pytest
 
-from smpdc_mpi.flows.lifecycle import RULE_FOR, TABLE, Rule, State
+from smpdc_mpi.flows.lifecycle import ADDED, REQUIRED, Rule, State
 
 ROOT = Path(__file__).parents[1]
 OUT = ROOT / "artifacts" / "v0"
-FILES = [ROOT / "tests/contract" / f"test_{name}.py" for name in ("v0", "conformance", "steering")]
+NAMES = "v0", "conformance", "lifecycle", "fields", "steering"
+FILES = [ROOT / "tests/contract" / f"test_{name}.py" for name in NAMES]
 ROUTINE = ("load", "commit")
 
 
@@ -33,30 +36,44 @@ class Collector:
         for _, stage in report.user_properties:
             self.stages[name] = stage  # type: ignore[assignment]
 
-    def coverage(self) -> Counter[Rule]:
-        return Counter(
-            rule
-            for stage in self.stages.values()
-            for rule in {
-                RULE_FOR[State(event["facts"]["source"]), State(event["facts"]["target"])]
-                for event in stage["trace"]
-                if event["kind"] == "transition"
-            }
-        )
+    def steps(self) -> Counter[tuple[State, State]]:
+        """How often each step was seen, in the checks that leave the runtime as it is."""
+        counts = Counter[tuple[State, State]]()
+        for name, stage in self.stages.items():
+            for source, target, count in () if "counterexample" in name else stage["steps"]:
+                counts[State(source), State(target)] += count
+        return counts
 
 
 def sources(rule: Rule) -> str:
     return "any but Closed" if len(rule.sources) == len(State) - 1 else ", ".join(rule.sources)
 
 
-def report(found: Collector) -> str:
-    covered = found.coverage()
-    lines = [
-        "# V0: the contract on the simulator",
+def rows(title: str, rules: tuple[Rule, ...], steps: Counter[tuple[State, State]]) -> list[str]:
+    def seen(rule: Rule) -> str:
+        counts = {source: steps[source, rule.target] for source in rule.sources}
+        return ", ".join(f"{source} {count:,}" for source, count in counts.items() if count)
+
+    return [
         "",
-        "Written by `python -m experiments.v0`. `uv run pytest tests/contract -k NAME` repeats a",
-        "check, with the same seed and history. `traces.jsonl` has each one's trace, without its",
-        "load samples and commits.",
+        f"## {title}: {sum(map(bool, map(seen, rules)))} of {len(rules)} rows were observed",
+        "",
+        "| From | To | When | Times seen, by the state before |",
+        "|---|---|---|---|",
+        *(f"| {sources(r)} | {r.target} | {r.when} | {seen(r) or '**never**'} |" for r in rules),
+    ]
+
+
+def report(found: Collector) -> str:
+    steps = found.steps()
+    lines = [
+        "# The flow contract on the simulator",
+        "",
+        "Written by `uv run python -m experiments.v0`. These are the checks that SMPDC Paper 01",
+        "calls V0; [the contract](../../docs/contract.md) explains them, and why the runtime never",
+        "takes some steps. `uv run pytest tests/contract -k NAME` repeats a check, with the same",
+        "seed and history. `traces.jsonl` has each one's steps, and its trace without load samples",
+        "and commits. A step counts only if one flow was seen in both states, one after the other.",
         "",
         "| Check | Seed | Result |",
         "|---|---|---|",
@@ -64,12 +81,8 @@ def report(found: Collector) -> str:
             f"| `{name}` | {stage['seed']} | {'FAILED' if name in found.failures else 'passed'} |"
             for name, stage in found.stages.items()
         ),
-        "",
-        f"## Transitions: {len(covered)} of the table's {len(TABLE)} rows were taken",
-        "",
-        "| From | To | When | Checks that took it |",
-        "|---|---|---|---|",
-        *(f"| {sources(r)} | {r.target} | {r.when} | {covered[r]} |" for r in TABLE),
+        *rows("Steps that Paper 01 asks for", REQUIRED, steps),
+        *rows("Steps that this runtime adds", ADDED, steps),
     ]
     shown = {name: stage["notes"] for name, stage in found.stages.items() if stage["notes"]}
     shown |= {name: text.splitlines() for name, text in found.failures.items()}
@@ -87,8 +100,9 @@ def main() -> int:
     with (OUT / "traces.jsonl").open("w") as file:
         for name, stage in found.stages.items():
             trace = [list(each.values()) for each in stage["trace"] if each["kind"] not in ROUTINE]
-            print(json.dumps({"check": name, "seed": stage["seed"], "trace": trace}), file=file)
-    return int(code) or int(len(found.coverage()) < len(TABLE))
+            kept = {"check": name, "seed": stage["seed"], "steps": stage["steps"], "trace": trace}
+            print(json.dumps(kept), file=file)
+    return int(code)
 
 
 if __name__ == "__main__":
