@@ -59,10 +59,10 @@ def reads_run_arguments(tree: ast.Module) -> bool:
     """Whether a module may call `smp.args`, by that name or after importing it."""
     for node in ast.walk(tree):
         match node:
-            case ast.Call(func=ast.Attribute(attr="args")):
+            case ast.Call(func=ast.Attribute(attr="args") | ast.Name(id="args")):
                 return True
             case ast.ImportFrom(module="smpdc_mpi", names=names):
-                if any(alias.name in ("args", "*") for alias in names):
+                if any(alias.name == "args" for alias in names):
                     return True
     return False
 

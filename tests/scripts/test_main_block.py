@@ -37,6 +37,11 @@ def test_they_get_it_too_if_the_script_calls_smp_args_by_either_name(desk, first
     assert desk.results(script, 5, header=HEAD, faults=False) == [5]
 
 
+def test_importing_every_name_is_no_call_of_smp_args(desk):
+    script = f"from smpdc_mpi import *\ndef main(argv=None): smp.emit(argv){BLOCK}main('block')"
+    assert desk.results(script, header=HEAD, faults=False) == ["block"]
+
+
 @pytest.mark.parametrize(
     ("text", "said"),
     [
