@@ -106,6 +106,9 @@ def farm(
     The target writes new inputs, its children, into the folder $SYMCC_OUTPUT_DIR, as a program
     does that was compiled with SymCC's QSYM backend. All ranks share one $SYMCC_LOG_FILE, which
     each execution overwrites. Time in which the job is suspended does not count towards -t.
+
+    Files that a new run finds in the corpus under a SHA-256 name are seeds too. In -i, links to
+    files are followed, and links to folders are not.
     """
     from smpdc_mpi.host.job import JobRequest, run_job
 

@@ -60,7 +60,8 @@ def launch(
     """Run COMMAND under the launcher of mpi4py's MPI, and again after a lost rank.
 
     Without COMMAND, runs the demo. SIGTERM, SIGINT, SIGUSR1 and SIGUSR2 make the ranks commit and
-    exit 75. The command's --deadline or --wall-timeout is for all restarts together.
+    exit 75. The command's --deadline or --wall-timeout is for all restarts together. Under Slurm,
+    --restarts can add a step, smpdc-watch, which requeues the job if its script's node is lost.
 
     \b
     Example:

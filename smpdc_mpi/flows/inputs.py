@@ -57,7 +57,10 @@ class Input(Flow[str]):
 def input(path: str | os.PathLike[str]) -> Path:
     """Declare that the run depends on a file, and return its absolute path.
 
-    The run stops if the file changes.
+    The run stops if the file changes. The file counts from this call on, even if the handler or
+    task then fails. A module that a handler or task imports by a computed name is watched likewise.
+    A job that is stopped while it compares a touched file exits 75 without a commit, and the next
+    one goes on comparing.
     """
     declare(os.fsdecode(path))
     return Path(path).absolute()
