@@ -11,7 +11,6 @@ cdef class FlowMap:
     cdef readonly list generations
     cdef readonly dict tombstones, mailboxes
     cdef public Py_ssize_t births
-    cdef public bint has_run
     cdef Py_ssize_t count
     cdef FlowMaker maker
     cdef object slot_of_class, key_of, reopen
@@ -77,7 +76,6 @@ cdef class FlowMap:
                 entry = self.create(number, hash_of(sum), address)
             self.mark(number, entry)
             entry.hash_and_marks |= HOT
-            self.has_run = True
         return <object>entry.flow
 
     cdef Entry* create(self, int number, uint32_t hash, address) except NULL:

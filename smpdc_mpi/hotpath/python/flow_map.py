@@ -29,8 +29,6 @@ class FlowMap:
         self.mailboxes: dict[Address, Any] = {}
         """The dispatch loop passes their messages on. Call `check_mailbox` for a new one."""
         self.births = 0
-        self.has_run = False
-        """Set when the dispatch loop first runs a flow after `take_dirty`."""
         self._maker, self._key_of, self._reopen = maker, key_of, reopen
         self._flows = defaultdict[int, dict[Address, Any]](dict)
         self._dirty = defaultdict[int, dict[Address, Any]](dict)
@@ -52,7 +50,6 @@ class FlowMap:
             self._dirty[number][address] = flow
         if len(self._hot) < _MOST_HOT:
             self._hot[address] = flow
-        self.has_run = True
         return flow
 
     def _create(self, number: int, address: Address) -> Any:
