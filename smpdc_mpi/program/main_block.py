@@ -61,6 +61,8 @@ def reads_run_arguments(tree: ast.Module) -> bool:
         match node:
             case ast.Call(func=ast.Attribute(attr="args") | ast.Name(id="args")):
                 return True
+            case ast.Attribute(value=ast.Name(id="smp" | "smpdc_mpi"), attr="args"):
+                return True
             case ast.ImportFrom(module="smpdc_mpi", names=names):
                 if any(alias.name == "args" for alias in names):
                     return True

@@ -31,8 +31,10 @@ def test_the_parameters_of_main_get_the_command_line_if_the_script_does_not_read
     assert desk.results("def main(n: int = 1): smp.emit(n)" + BLOCK + "main()", 5) == [5]
 
 
-@pytest.mark.parametrize("first", ["args = lambda: smp.args()", "from smpdc_mpi import args"])
-def test_they_get_it_too_if_the_script_calls_smp_args_by_either_name(desk, first):
+@pytest.mark.parametrize(
+    "first", ["args = lambda: smp.args()", "args = smp.args", "from smpdc_mpi import args"]
+)
+def test_they_get_it_too_if_the_script_calls_smp_args_by_any_name(desk, first):
     script = f"{first}\ndef main(n: int = 1): smp.emit(args().n){BLOCK}main()"
     assert desk.results(script, 5, header=HEAD, faults=False) == [5]
 
