@@ -10,7 +10,7 @@ from smpdc_mpi.flows import rows
 from smpdc_mpi.flows.rows import Row, each, weight_bytes
 from smpdc_mpi.flows.values import pack_rows, unpack_rows
 
-_LARGE_PLAN_BYTES = 16 << 10
+LARGE_PLAN_BYTES = 16 << 10
 _PART_CELLS = 7
 # What a part takes in memory besides its encoded cells.
 _PART_BYTES = 256
@@ -28,7 +28,7 @@ def joined(parts: Iterable[Row]) -> Iterator[Row]:
         if group and (room_bytes <= 0 or plan != group[0][2][0]):
             yield _as_one(group)
             group = []
-        if len(plan) < _LARGE_PLAN_BYTES:
+        if len(plan) < LARGE_PLAN_BYTES:
             yield row
             continue
         room_bytes = (room_bytes if group else len(plan)) - weight_bytes(row[2][1:]) - _PART_BYTES

@@ -64,7 +64,8 @@ class Scenario:
     raises_first: bool = False
     """The very first handler raises, when only `start` has been committed."""
     payers: bool = False
-    """Slow effects overlap, and a handler that gets the result of one raises."""
+    """Slow effects overlap, and a handler that gets the result of one raises. The source's
+    target is large, so that its parts share rows."""
     skewed: bool = False
     """Slow flows all begin on the first rank, for the policies to move."""
     asks: bool = False

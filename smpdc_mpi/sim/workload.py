@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from functools import partial
 
 import smpdc_mpi as smp
+from smpdc_mpi.flows.part_rows import LARGE_PLAN_BYTES
 from smpdc_mpi.sim import world
 from smpdc_mpi.sim.checkers import Violation
 from smpdc_mpi.sim.tasks import Signalled
@@ -213,7 +214,7 @@ class Items(smp.Source[int]):
         return PART_ITEMS
 
 
-def take(item: int) -> None:
+def take(ballast: bytes, item: int) -> None:
     Listener.at(item % LISTENERS).count(item)
     if item == ITEMS - 3:
         _fail_while_broken()
@@ -272,7 +273,7 @@ def send_first(talkers: list[int], flood: bool, payers: bool, skewed: bool) -> N
         Payer.at(payer).pay_next(0)
     for grinder in GRINDERS * skewed:
         Grinder.at(grinder).grind(0)
-    smp.feed(Items(), take)
+    smp.feed(Items(), partial(take, bytes(LARGE_PLAN_BYTES * payers)))
     smp.after(0.02, wake, flood)
     for n in range(TASKS):
         smp.submit(square, n, then=partial(Total.at().add, "squares"), retries=RETRIES)
