@@ -141,7 +141,7 @@ def test_a_live_job_is_read_sent_to_and_steered_and_then_replays(cells, do):
     do(verify.verify)
     do(trace.trace, cells.folder / "trace.json")
     events = json.loads((cells.folder / "trace.json").read_text())["traceEvents"]
-    assert any(event["args"]["flows"] for event in events if event["name"] == "M7")
+    assert any(it["args"]["flows"] for it in events if it["name"] == "move: states loaded")
     assert "matches all 23 flows" in cells.smpdc("replay", "cells.run").out
 
 

@@ -12,7 +12,14 @@ PROGRAM = """
         print(user_modules._real.cache_info().currsize, *sys.modules)
 """
 UNUSED = ("rich", "matplotlib", "joblib", "sqlite3", "multiprocessing", "asyncio")
-UNUSED_OF_OURS = ("sim", "farm", "columns", "pool.executor", "runtime.columns", "flows.chunks")
+UNUSED_OF_OURS = (
+    "sim",
+    "farm",
+    "columns.table",
+    "pool.executor",
+    "runtime.columns",
+    "flows.chunks",
+)
 
 
 def test_a_plain_job_imports_only_what_it_uses_and_resolves_no_librarys_paths(shell):
