@@ -90,7 +90,7 @@ class Display:
             self._bar.start()
             console.show_cursor()  # A kill would leave it hidden.
         done = _done(progress.life, progress)
-        total = done + progress.left if progress.left else None
+        total = done + left if (left := _left(progress)) else None
         task = self._bar.tasks[0]
         task.total, task.completed, task.description = total, done, text
         self._bar.refresh()
@@ -115,14 +115,19 @@ def _done(work: Counters, progress: Progress) -> int:
     return work.tasks if progress.life.tasks or progress.gauges.tasks else work.items
 
 
+def _left(progress: Progress) -> int | None:
+    """Unknown while `main` runs, since its pool holds back all but a few tasks."""
+    return None if progress.gauges.scripts else progress.left
+
+
 def describe(progress: Progress, before: Counters, elapsed_s: float) -> str:
     life, parts = progress.life, []
-    if progress.left:
+    if left := _left(progress):
         done = _done(life, progress)
         unit = "tasks" if life.tasks or progress.gauges.tasks else "items"
-        parts.append(f"{done:,} of {done + progress.left:,} {unit}")
+        parts.append(f"{done:,} of {done + left:,} {unit}")
         if recent := done - _done(before, progress):
-            parts.append(f"{timedelta(seconds=round(progress.left * elapsed_s / recent))} left")
+            parts.append(f"{timedelta(seconds=round(left * elapsed_s / recent))} left")
     parts.append(f"{life.handled:,} handled ({(life.handled - before.handled) / elapsed_s:,.0f}/s)")
     if progress.gauges.failed:
         parts.append(f"{progress.gauges.failed:,} failed")

@@ -101,6 +101,7 @@ class Dispatcher:
     def __init__(self, context: "ScriptContext", news: NewsWriter) -> None:
         self.ran = self.failed = 0
         self.on_checkpointed: Callable[[list[bytes]], None] = lambda _: None
+        self.on_reply: Callable[[], None] = lambda: None
         self._context, self._news = context, news
         self._lock = RLock()
         self._queue = deque[Calls]()
@@ -112,6 +113,13 @@ class Dispatcher:
         self._load = [0] * context.ranks
         self._call_s: dict[bytes, float] = {}
         context.on_results = self._take
+
+    @property
+    def left(self) -> int:
+        """The calls that are queued or posted."""
+        with self._lock:
+            posted = sum(len(calls) for each in self._posted.values() for calls in each.parts)
+            return self._queued + posted
 
     def add(self, calls: list[Calls]) -> None:
         with self._lock:
@@ -195,6 +203,7 @@ class Dispatcher:
             self._queue.extendleft(reversed(again))
             self._queued += sum(map(len, again))
             self._post_chunks()
+            self.on_reply()
         for deliver in deliveries:  # Outside the lock, as a future's callbacks may submit.
             deliver()
         if isinstance(reply, Results) and reply.checkpointed:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 # Odd, so that each count gives another identity.
 _STEP = np.uint64(0x9E3779B97F4A7C15)
+_FIRST_LINE_S, _LINES_APART_S = 2.0, 60.0
 
 
 class Batch(NamedTuple):
@@ -92,6 +93,9 @@ class Session:
         """Waits for the work of the pools that have not been shut down."""
         self._dispatcher = Dispatcher(context, self.news)
         self._dispatcher.on_checkpointed = self._drop_checkpoints
+        self._dispatcher.on_reply = self._log_progress
+        self._began_s = context.now_s()
+        self._next_line_s = self._began_s + _FIRST_LINE_S
         self._repeat_check = RepeatCheck(context)
         self._occurrences, self._checkpoints = Occurrences(), context.checkpoints
         self._spent_checkpoints = deque[tuple[int, list[bytes]]]()
@@ -181,9 +185,19 @@ class Session:
             self.at_return.popitem()[0]()
         self._repeat_check.waits(self._reused, self.stored.count)
         if self._asked:
-            ran, failed = self._dispatcher.ran, self._dispatcher.failed
-            failures = f", {failed:,} failed" if failed else ""
-            self.context.log(f"Calls: {self._reused:,} reused, {ran:,} run{failures}.")
+            self.context.log(f"Calls: {self._counts()}.")
+
+    def _log_progress(self) -> None:
+        """The ranks cannot count the calls, since they get only a few chunks at a time."""
+        now_s = self.context.now_s()
+        if now_s >= self._next_line_s and (left := self._dispatcher.left):
+            self._next_line_s = now_s + min(now_s - self._began_s, _LINES_APART_S)
+            self.context.log(f"Calls so far: {self._counts()}, {left:,} waiting.")
+
+    def _counts(self) -> str:
+        ran, failed = self._dispatcher.ran, self._dispatcher.failed
+        failures = f", {failed:,} failed" if failed else ""
+        return f"{self._reused:,} reused, {ran:,} run{failures}"
 
 
 def _words(data: bytes) -> Words:

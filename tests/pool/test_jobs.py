@@ -96,6 +96,21 @@ def test_a_crash_and_a_timeout_raise_in_their_calls_which_the_next_job_tries_aga
     assert (mended.out, "Calls: 18 reused, 2 run." in mended.err) == ("", True)
 
 
+def test_progress_counts_all_waiting_calls_and_not_the_few_that_the_ranks_hold(shell):
+    script = """
+        import time
+        import smpdc_mpi as smp
+
+        def main():
+            with smp.Pool() as pool:
+                list(pool.map(time.sleep, [2.1] + [0] * 99))
+    """
+    shell.write("script.py", script)
+    said = shell.smpdc("run", "script.py").err
+    assert "Calls so far: 0 reused, 1 run, 99 waiting." in said
+    assert " handled (" in said and " tasks, " not in said
+
+
 def test_a_script_that_asks_for_no_stored_result_is_told_which_argument_differs(shell):
     script = """
         import time
