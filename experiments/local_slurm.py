@@ -7,6 +7,7 @@ It needs root, and Debian's slurmctld, slurmd, slurm-client and munge. For srun 
 Open MPI wants, Slurm also needs libpmix-dev.
 """
 
+import argparse
 import os
 import shutil
 import signal
@@ -148,6 +149,11 @@ def _configure(folder: Path, settings: Sequence[str], on_hosts: bool) -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("command", nargs=argparse.REMAINDER)
+    command = parser.parse_args().command or ["bash"]
     with local_slurm() as started:
-        code = subprocess.call(sys.argv[1:] or ["bash"], env=started.environment)
+        code = subprocess.call(command, env=started.environment)
     sys.exit(code)

@@ -118,6 +118,7 @@ def _field(where: str, declared: Declaration | None, default: Any) -> Field:
     if not (dtype.shape or dtype.names) and np.ndim(default):
         dtype = np.dtype((dtype, np.shape(default)))
     is_zero = type(default) is int and not default
+    where = f"The default of {where}"
     value = np.zeros((), dtype) if is_zero else one_for_each(default, dtype, None, where)
     return Field(dtype, value.tobytes())
 

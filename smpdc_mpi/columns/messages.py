@@ -86,13 +86,19 @@ class Parameters:
 
     def _fit(self, name: str, value: Any, count: int | None) -> Array:
         where = f"The argument {name} of {self.label}"
+        declared = self.per_key[name]
         try:
-            return one_for_each(value, self.per_key[name].dtype, count, where)
+            return one_for_each(value, declared.dtype, count, where)
         except (TypeError, ValueError) as error:
-            if self.per_key[name].kind is Kind.RAGGED and "shape" in str(error):
+            if declared.kind is Kind.RAGGED and "shape" in str(error):
                 error.add_note(
                     "To send lists, write X.at(np.repeat(keys, counts)).handler(values)."
                 )
+            elif "has the shape" in str(error) and not declared.dtype.shape:
+                shape = np.shape(value)
+                if len(shape) == 2 and shape[0] == count:
+                    vector = f"Annotated[smp.{declared.kind}[...], {shape[1]}]"
+                    error.add_note(f"To send vectors, annotate {name} as {vector}.")
             raise
 
     def for_each(

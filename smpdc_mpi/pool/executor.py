@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NoReturn, cast, overload
+from typing import TYPE_CHECKING, Any, Never, NoReturn, cast, overload
 
 from smpdc_mpi.flows.context import current
 from smpdc_mpi.flows.tasks import checked_limits
@@ -19,13 +19,24 @@ from smpdc_mpi.pool.session import Function, Session
 if TYPE_CHECKING:
     from smpdc_mpi.runtime.script.context import ScriptContext
 
+_INSTEAD = dict.fromkeys(
+    ("initializer", "initargs"),
+    "Call the initializer yourself in `main`, before the pool: calls see the globals that it sets. "
+    "What each process needs for itself, such as a connection, belongs in a function with "
+    "@functools.cache that the calls use.",
+) | dict.fromkeys(
+    ("mp_context", "max_tasks_per_child", "thread_name_prefix"),
+    "Leave it out, since the job starts the processes.",
+)
+
 
 def script_context() -> ScriptContext:
     context = current.context
     if not context.live:
         raise RuntimeError(
-            "A pool works inside `main`, in a running job. Move this code into `def main():` and "
-            "start the program with `smpdc run`, or test it with smp.simulate()."
+            "A pool works only inside `def main():`, in a running job. Start the program with "
+            "`smpdc run FILE -- ARGS` instead of `python FILE ARGS`, or test it with "
+            "smp.simulate()."
         )
     if not context.can_wait or current.forked:
         raise RuntimeError(
@@ -40,9 +51,10 @@ class Pool(Executor):
 
     A call that fails is tried `retries` more times, and each try may take `timeout` seconds;
     joblib's `parallel_config` takes the same two. `max_workers` is there for scripts that give it,
-    and has no effect: each rank is a worker. The standard library's `wait` and `as_completed` work.
-    A future's callback may submit, but not wait. A failed call's exception has the remote traceback
-    as its cause, and the call is never parked.
+    and has no effect: each rank is a worker. Other executors' keywords, such as `initializer`, are
+    refused with advice. The standard library's `wait` and `as_completed` work. A future's callback
+    may submit, but not wait. A failed call's exception has the remote traceback as its cause, and
+    the call is never parked.
 
     A call sees what `main` had set when it was submitted: the globals that it uses, the working
     directory, the environment, `sys.path`, the locale, the decimal context, NumPy's error handling,
@@ -64,8 +76,17 @@ class Pool(Executor):
     """
 
     def __init__(
-        self, max_workers: int | None = None, *, retries: int = 0, timeout: float | None = None
+        self,
+        max_workers: int | None = None,
+        *,
+        retries: int = 0,
+        timeout: float | None = None,
+        **refused: Never,
     ) -> None:
+        if refused:
+            name = next(iter(refused))
+            way = _INSTEAD.get(name, "It takes `max_workers`, `retries` and `timeout`.")
+            raise TypeError(f"smp.Pool takes no `{name}`. {way}")
         self._limits = Limits(*checked_limits(retries, timeout))
         self._session: Session = script_context().pool_session()
         self._is_shut_down = False

@@ -178,8 +178,9 @@ def _describe(module: ModuleType, imported: Iterable[str]) -> Loaded:
     name, file = module.__name__, getattr(module, "__file__", None)
     if not any(callable(getattr(module, name, None)) for name in ("start", "main")):
         raise Refused(
-            f"{file or name} has no function `main` or `start`. Add `def main():` for a script, "
-            "or `def start():`, which sends the first messages or feeds a source."
+            f"{file or name} has no function `main` or `start`. For a script, move the work into "
+            '`def main():`, which a block `if __name__ == "__main__":` may call. For flows, add '
+            "`def start():`, which sends the first messages or feeds a source."
         )
     if not file or not Path(file).is_file():
         raise Refused(f"The module {name} has no source file. Put the program in one.")

@@ -11,7 +11,7 @@ from smpdc_mpi.flows.errors import BadInput, BadValue, Refused
 from smpdc_mpi.flows.inputs import examine
 from smpdc_mpi.flows.values import DecodeMode
 from smpdc_mpi.flows.values.digest import digest
-from smpdc_mpi.program.arguments import format_arguments
+from smpdc_mpi.program.arguments import OWN_ARGUMENTS, format_arguments
 from smpdc_mpi.program.checks.start_code import StartCode, first_edit
 from smpdc_mpi.program.definition import Program, specs_of
 from smpdc_mpi.program.fingerprint import fingerprint
@@ -94,7 +94,8 @@ def _arguments(name: str, stored: RunIdentity, wanted: RunIdentity) -> str:
     if stored.spelled == wanted.spelled:
         return f"{name}={old}, not {new}: its default has changed"
     was = f"the arguments {stored.spelled}" if stored.spelled else "no arguments"
-    return f"{was}, not {wanted.spelled or 'with none'} ({name} was {old}, and is {new})"
+    parameter = "" if name == OWN_ARGUMENTS else f" ({name} was {old}, and is {new})"
+    return f"{was}, not {wanted.spelled or 'with none'}{parameter}"
 
 
 def other_code(

@@ -23,7 +23,7 @@ RECORD = [("a", "u1"), ("b", "S2"), ("v", "i1", 2)]
         ("n: smp.Column['nothing'] = 0", "smp.Column takes a NumPy dtype"),
         ("n: 'smp.Column[numpy.int8]' = 0", "The annotation of X.n cannot be read"),
         ("n: smp.Column[np.int8]", "X.n needs a default"),
-        ("n: smp.Column[np.int8] = 128", "X.n takes int8, which cannot hold 128"),
+        ("n: smp.Column[np.int8] = 128", "The default of X.n takes int8, which cannot hold 128"),
         ("n: smp.Column[object] = 0", "needs a fixed size"),
         ("n: smp.Column[str] = ''", "needs a fixed size"),
         ("n: smp.Column['>i4'] = 0", "the machine's byte order"),
@@ -142,6 +142,7 @@ def test_records_are_taken_from_tuples_that_fit():
 
 MISTAKES = {
     "X.at([1, 2]).add([1, 2, 3])": "The argument n of X.add has the shape (3,)",
+    "X.at([1, 2]).add(np.ones((2, 4), int))": "annotate n as Annotated[smp.Sum[...], 4]",
     "X.at(1).add(0.5)": "The argument n of X.add takes int8, not 0.5",
     "X.at(1).add()": "missing",
     "X.at(1.5)": "The keys of X are 64-bit integers",
@@ -178,7 +179,7 @@ def test_a_mistake_in_a_handler_is_an_error_where_it_is_made(desk):
                 try:
                     exec(line)
                 except Exception as error:
-                    smp.emit((line, str(error)))
+                    smp.emit((line, " ".join([str(error), *getattr(error, "__notes__", ())])))
 
         def start():
             for line in {list(MISTAKES)}:

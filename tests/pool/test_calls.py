@@ -188,6 +188,9 @@ def test_a_map_gives_the_results_before_a_failure_and_retries_are_counted(desk):
         ("LOCK = Lock(); pool.submit(use, 1)", "`main` has changed program.LOCK"),
         ("pool.submit(smp.Pool).result()", "Only a script's `main` can use a pool"),
         ("pool.submit(7)", "A pool runs a function"),
+        ("smp.Pool(2, initializer=use, initargs=(1,))", "Call the initializer yourself in `main`"),
+        ("smp.Pool(mp_context=None)", "smp.Pool takes no `mp_context`. Leave it out"),
+        ("smp.Pool(retry=1)", "smp.Pool takes no `retry`. It takes `max_workers`, `retries`"),
         ("smp.Pool(timeout=0)", "positive number of seconds"),
     ],
 )
@@ -209,7 +212,7 @@ def test_a_mistake_is_named(desk, line, said):
 
 
 def test_a_pool_outside_a_job_says_where_it_belongs():
-    with pytest.raises(RuntimeError, match="Move this code into `def main"):
+    with pytest.raises(RuntimeError, match=r"inside `def main.*`smpdc run FILE"):
         smp.Pool()
 
 
