@@ -1,6 +1,6 @@
 """Runs the checks of the flow contract, which Paper 01 calls V0, and writes artifacts/v0/.
 
-    uv run python -m experiments.v0
+    uv run --group dev python -m experiments.v0
 
 The checks are the tests in tests/contract/. This keeps each one's seed and trace, and adds up the
 steps of the lifecycle that the simulator has seen flows take.
@@ -69,7 +69,8 @@ def report(found: Collector) -> str:
     lines = [
         "# The flow contract on the simulator",
         "",
-        "Written by `uv run python -m experiments.v0`. These are the checks that SMPDC Paper 01",
+        "Written by `uv run --group dev python -m experiments.v0`.",
+        "These are the checks that SMPDC Paper 01",
         "calls V0; [the contract](../../docs/contract.md) explains them, and why the runtime never",
         "takes some steps. `uv run pytest tests/contract -k NAME` repeats a check, with the same",
         "seed and history. `traces.jsonl` has each one's steps, and its trace without load samples",
