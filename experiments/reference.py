@@ -66,6 +66,8 @@ def parameters(node: ast.stmt) -> str:
     """The parameters without their types. Nothing for a property, an annotation or a field."""
     if not isinstance(node, ast.FunctionDef) or "property" in map(ast.unparse, node.decorator_list):
         return ""
+    if node.args.kwarg and ast.unparse(node.args.kwarg.annotation) == "Never":
+        node.args.kwarg = None  # It is there only to refuse keywords with advice.
     for each in ast.walk(node.args):
         if isinstance(each, ast.arg):
             each.annotation = None
