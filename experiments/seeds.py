@@ -22,6 +22,7 @@ from smpdc_mpi.sim.faults import FAULTS
 from smpdc_mpi.sim.trial import Trial
 
 WORKERS_PER_MASTER = 63
+FULL_COLLECTION_EVERY = 307
 
 
 @dataclass
@@ -51,7 +52,11 @@ def outcome_of(trial: Trial) -> Outcome:
 
 
 def small(seed: int) -> Outcome:
-    return outcome_of(Trial(seed))
+    """A trial is cyclic garbage, and young. Old objects are mostly the copies of the program that
+    trials share, which come to over a gigabyte, and are not worth going through often."""
+    outcome = outcome_of(Trial(seed))
+    gc.collect(0 if seed % FULL_COLLECTION_EVERY else 2)
+    return outcome
 
 
 def large(seed: int, ranks: int) -> Outcome:
@@ -105,9 +110,8 @@ def report(groups: dict[str, list[Outcome]], command: str) -> str:
 
 
 def _collect_seldom() -> None:
-    """At Python's usual pace, the collector takes a fifth of the time. But only a full collection
-    frees a finished trial, so those must still come."""
-    gc.set_threshold(50_000, 5, 2)
+    """At Python's usual pace, the collector takes a fifth of the time."""
+    gc.set_threshold(1_000_000)
 
 
 def _shown(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:

@@ -141,7 +141,8 @@ class Senders:
         self._spec = spec
         self._codes: dict[str, int] = {}
         self._sends = Sends(refuse_send)
-        self.unbind()
+        self._unbound = _Unbound(spec.name)
+        self.bind(self._codes, self._unbound)
         self._members = shared = {"__slots__": (), "_spec": spec} | {
             name: self._not_a_handler(name) for name in spec.defaults
         }
@@ -160,7 +161,8 @@ class Senders:
         self._sends.bind(codes, routes)
 
     def unbind(self) -> None:
-        self.bind(self._codes, _Unbound(self._spec.name))
+        if self._routes is not self._unbound:
+            self.bind(self._codes, self._unbound)
 
     def over(self, keys: Iterable[Any]) -> Several:
         if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):

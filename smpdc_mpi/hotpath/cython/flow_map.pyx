@@ -176,7 +176,15 @@ cdef class FlowMap:
 
     def occupied_slots(self):
         cdef int number
-        return [number for number in range(self.slot_count) if self.tables[number].count]
+        cdef list occupied = []
+        cdef Py_ssize_t left = self.count
+        for number in range(self.slot_count):
+            if not left:
+                break
+            if self.tables[number].count:
+                occupied.append(number)
+                left -= self.tables[number].count
+        return occupied
 
     def flows_in(self, number):
         return zip(*self.open_in(self.checked_slot(number)))

@@ -91,7 +91,7 @@ class LoadSampler:
         slots = dict(nlargest(_REPORTED_SLOTS, self._slots.items(), key=lambda item: item[1]))
         if flows <= _FEW_FLOWS:
             for cls, stored in self._layers.items():
-                for number in stored.table.occupied_slots() if len(stored.table) else ():
+                for number in stored.table.occupied_slots():
                     slots.setdefault((cls, number), 0)
         window_s, self.sealing_s = max(now_s - self._reported_s - self.sealing_s, 0.0), 0.0
         load = Load(
