@@ -2,6 +2,8 @@
 
 import random
 from dataclasses import replace
+from pathlib import Path
+from tempfile import mkdtemp
 
 import numpy as np
 import pytest
@@ -17,7 +19,7 @@ SMALL = {
     "kmers": {},
     "bfs": {},
     "pagerank": {"rounds": 20},
-    "epidemic": {"agents": 200_000, "days": 20},
+    "epidemic": {"agents": 200_000, "days": 40},
 }
 SIZES = {"kmeans": 40_000, "kmers": 40_000_000, "bfs": 19, "pagerank": 14}
 
@@ -30,7 +32,9 @@ def case(example):
 @pytest.mark.parametrize("example", list(map(case, EXAMPLES)))
 def test_a_killed_example_prints_what_the_serial_script_does_and_redoes_nothing(example, tmp_path):
     small = replace(example, options=SMALL[example.name], size=SIZES.get(example.name))
-    assert Trial(small, tmp_path, random.Random(0)).run(kills=1)[1] == 1
+    # So small a run can end before the kill, which proves nothing.
+    trials = (Trial(small, Path(mkdtemp(dir=tmp_path)), random.Random(seed)) for seed in range(4))
+    assert any(trial.run(kills=1)[1] for trial in trials)
 
 
 def test_the_sweep_is_extended_by_running_only_the_new_points(shell):
