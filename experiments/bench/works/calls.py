@@ -73,7 +73,7 @@ def _no_ops(size: Sizer) -> Work:
     ours = [
         Contender(PRODUCT, product("pool_map"), size(2_000_000, 2000)),
         Contender(
-            CHUNKED, product("pool_chunks"), size(30_000_000, 2000), title="The same, in chunks"
+            CHUNKED, product("pool_chunks"), size(30_000_000, 2000), title="`pool.map` in chunks"
         ),
         Contender(SUBMITTED, product("tasks"), size(400_000, 200), title="`smp.submit` of a no-op"),
     ]
