@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from enum import IntEnum
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 
 from smpdc_mpi.core.records import Commit, LogBlock, RunIdentity, Stamp
@@ -12,6 +12,7 @@ from smpdc_mpi.store.errors import Missing
 from smpdc_mpi.store.input_table import InputTable, read_inputs
 from smpdc_mpi.store.ledger import Ledger
 from smpdc_mpi.store.logs import Frame, read_frames
+from smpdc_mpi.store.pack_reader import PackReader
 from smpdc_mpi.store.snapshot import Snapshot
 
 JOURNAL = "journal"
@@ -47,13 +48,14 @@ class ScriptRecord:
     def __init__(self, disk: Disk, refence: Commit) -> None:
         self._disk, self._refence = disk, refence
         self._snapshot: Snapshot | None = None
-        self._frames_in = lru_cache(_CACHED_BLOCKS)(self._read_block)
+        self._frames_in = lru_cache(_CACHED_BLOCKS)(_frames_by_stamp)
 
     def frames(self, log: str) -> Iterator[Frame]:
         last: Stamp = (0, 0, 0, 0)
         while not self._refence.starts_afresh:
+            snapshot = self._current()
             try:
-                for stamp, data in self._current().frames(log):
+                for stamp, data in snapshot.frames(log):
                     if stamp[0] >= self._refence.incarnation:
                         return
                     if stamp > last:
@@ -61,28 +63,30 @@ class ScriptRecord:
                         yield stamp, data
                 return
             except Missing as missing:
-                self._follow_the_ledger(missing)
+                self._catch_up(missing, snapshot)
 
     def frame(self, log: str, stamp: Stamp) -> bytes:
-        while True:
-            try:
-                blocks = self._current().log_blocks(log)
-                for logged in sorted(blocks, key=lambda each: each.first, reverse=True):
-                    if logged.first <= stamp and stamp in (frames := self._frames_in(logged)):
-                        return frames[stamp]
-                raise KeyError(stamp)
-            except Missing as missing:
-                self._follow_the_ledger(missing)
+        def find(snapshot: Snapshot) -> bytes:
+            blocks = (each for each in snapshot.log_blocks(log) if each.first <= stamp)
+            for logged in sorted(blocks, key=lambda each: each.first, reverse=True):
+                if stamp in (frames := self._frames_in(snapshot.pack_reader, logged)):
+                    return frames[stamp]
+            raise KeyError(stamp)
+
+        return self._retrying(find)
 
     def inputs(self, origin: RunIdentity) -> InputTable:
-        while True:
-            try:
-                return read_inputs(origin, None if self._refence.starts_afresh else self._current())
-            except Missing as missing:
-                self._follow_the_ledger(missing)
+        if self._refence.starts_afresh:
+            return read_inputs(origin, None)
+        return self._retrying(partial(read_inputs, origin))
 
-    def _read_block(self, logged: LogBlock) -> dict[Stamp, bytes]:
-        return dict(read_frames(self._current().pack_reader, logged))
+    def _retrying[T](self, read: Callable[[Snapshot], T]) -> T:
+        while True:
+            snapshot = self._current()
+            try:
+                return read(snapshot)
+            except Missing as missing:
+                self._catch_up(missing, snapshot)
 
     def _current(self) -> Snapshot:
         if self._snapshot is None:
@@ -97,8 +101,15 @@ class ScriptRecord:
         assert snapshot is not None
         return snapshot
 
-    def _follow_the_ledger(self, missing: Missing) -> None:
-        """A pack is gone. That is damage only if the newest commit still names it."""
-        stale, self._snapshot = self._snapshot, None
-        if stale is None or self._current().commit.number == stale.commit.number:
+    def _catch_up(self, missing: Missing, stale: Snapshot) -> None:
+        """A pack of `stale` is gone. That is damage only if its commit is still the newest.
+
+        Several logs are read in turns, so the reader of another may have caught up already.
+        """
+        self._snapshot = None
+        if self._current().commit.number == stale.commit.number:
             raise missing
+
+
+def _frames_by_stamp(pack_reader: PackReader, logged: LogBlock) -> dict[Stamp, bytes]:
+    return dict(read_frames(pack_reader, logged))

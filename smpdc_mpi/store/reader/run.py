@@ -85,16 +85,25 @@ class Run:
         self._mode = mode
         self._snapshot, self._origin = pinned_head(disk)
 
-    def _catch_up(self, loss: Missing) -> None:
-        """A pack could not be kept open, as on NFS. Go on to the newest commit, if there is one."""
-        before = self._snapshot.commit.number, self._origin.run
+    def _catch_up(self, loss: Missing, stale: Snapshot) -> None:
+        """A pack of `stale` could not be kept open, as on NFS. Go on to a newer commit, if any."""
+        if stale is not self._snapshot:  # Another of the caller's iterators has done so.
+            return
+        run = self._origin.run
         self._snapshot, self._origin = pinned_head(self._disk)
-        if self._origin.run != before[1]:
+        if self._origin.run != run:
             raise Refused(
                 f"{self._disk.label} was started afresh while it was being read. Open it again."
             ) from None
-        if self._snapshot.commit.number == before[0]:
+        if self._snapshot.commit.number == stale.commit.number:
             raise loss
+
+    def _retrying[T](self, read: Callable[[Snapshot], T]) -> T:
+        while True:
+            try:
+                return read(snapshot := self._snapshot)
+            except Missing as loss:
+                self._catch_up(loss, snapshot)
 
     @property
     def args(self) -> Any:
@@ -142,18 +151,18 @@ class Run:
         if schema.columns is None:
             raise TypeError(f"{schema.name} is no class of columns. Read it with run.states().")
         newer = {} if isinstance(cls, str) else cls._spec.defaults
-        while True:
-            try:
-                stored = StoredColumns(self._snapshot, self._origin, number, newer)
-                return self._in_one_commit(stored.by_slot()) if by_slot else stored.whole()
-            except Missing as loss:
-                self._catch_up(loss)
 
-    def _in_one_commit[T](self, parts: Iterator[T]) -> Iterator[T]:
+        def read(snapshot: Snapshot) -> Arrays | Iterator[Arrays]:
+            stored = StoredColumns(snapshot, self._origin, number, newer)
+            return self._in_one_commit(stored.by_slot(), snapshot) if by_slot else stored.whole()
+
+        return self._retrying(read)
+
+    def _in_one_commit[T](self, parts: Iterator[T], snapshot: Snapshot) -> Iterator[T]:
         try:
             yield from parts
         except Missing as loss:
-            self._catch_up(loss)
+            self._catch_up(loss, snapshot)
             raise self._moved_on() from None
 
     def _moved_on(self) -> Refused:
@@ -188,28 +197,26 @@ class Run:
         """Describe one flow: its identity, state, rights and where it runs."""
         address = address_of(plain_key(key))
         slot = None if isinstance(cls, str) else self._slots_of(cls)(address)
-        while True:
-            try:
-                return contract_of(self._snapshot, self._origin, self._class(cls)[0], address, slot)
-            except Missing as loss:
-                self._catch_up(loss)
+        number, _ = self._class(cls)
+        return self._retrying(lambda it: contract_of(it, self._origin, number, address, slot))
 
     def trace(self) -> list[Event]:
         """Return the events that the run has kept, such as commits and moves, oldest first."""
-        return trace_of(self._snapshot, self._origin.first_incarnation)
+        return self._retrying(lambda it: trace_of(it, self._origin.first_incarnation))
 
     def results(self) -> Iterator[Any]:
         """Iterate over the emitted records, with each sender's in order."""
         last: Stamp = (0, 0, 0, 0)
         while True:
+            snapshot = self._snapshot
             try:
-                for stamp, data in self._snapshot.frames(logs.RESULTS):
+                for stamp, data in snapshot.frames(logs.RESULTS):
                     if stamp > last:
                         last = stamp
                         yield from records_in(data, self._mode)
                 return
             except Missing as loss:
-                self._catch_up(loss)
+                self._catch_up(loss, snapshot)
 
 
 def records_in(frame: bytes, mode: DecodeMode) -> Iterator[Any]:
@@ -269,8 +276,7 @@ class _States(Mapping[Any, Any]):
             try:
                 return read(self._snapshot)
             except Missing as loss:
-                if self._snapshot is self._run._snapshot:
-                    self._run._catch_up(loss)
+                self._run._catch_up(loss, self._snapshot)
                 if self._cache:  # Going on would mix two commits.
                     raise self._run._moved_on() from None
                 self._snapshot = self._run._snapshot
