@@ -2,16 +2,16 @@ import smpdc_mpi as smp
 
 PROGRAM = """
     import smpdc_mpi as smp
-    from smpdc_mpi.flows.context import current
+    from smpdc_mpi.flows import context
 
     def start():
         smp.after(0.25, register)
 
     def register():
-        smp.when_idle(tell, current.context.now_s())
+        smp.when_idle(tell, context.current.context.now_s())
 
     def tell(registered_s):
-        smp.emit(current.context.now_s() - registered_s)
+        smp.emit(context.current.context.now_s() - registered_s)
 """
 
 
