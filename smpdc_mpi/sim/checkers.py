@@ -5,6 +5,8 @@ Only a program can tell if its messages came once and in order. `sim/workload.py
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from itertools import groupby
+from operator import attrgetter
 
 from smpdc_mpi.core import messages
 from smpdc_mpi.core.leases import Leases
@@ -14,6 +16,7 @@ from smpdc_mpi.flows import rows
 from smpdc_mpi.flows.errors import Damaged
 from smpdc_mpi.sim.volume import Volume
 from smpdc_mpi.store.ledger import Ledger
+from smpdc_mpi.store.numbered_files import NumberedFiles
 from smpdc_mpi.store.snapshot import Snapshot
 from smpdc_mpi.store.states import read_index
 
@@ -107,12 +110,29 @@ class Checkers:
                 "one history", f"commit {commit.number} was linked after {len(self.history)}"
             )
         if last and commit.is_refence and commit.job != last.job:
-            if any(earlier.job == commit.job for earlier in self.history):
+            if self._comes_back(commit):
                 raise Violation("one writer", f"a fenced job came back with commit {commit.number}")
         elif last and not commit.is_refence and commit.incarnation != last.incarnation:
             raise Violation("one writer", f"commit {commit.number} is from a fenced incarnation")
         elif last and commit.starts_afresh:
             raise Violation("exactly once", f"rollback {commit.number} goes back to before `start`")
+
+    def _comes_back(self, refence: Commit) -> bool:
+        """Whether the refence's job has held the run before.
+
+        A starting job that stalls until a purge has taken its first refence cannot learn that the
+        link won. It has run nothing, so it may take the run over like any job that starts late.
+        """
+        earlier = [each for each in self.history if each.job == refence.job]
+        if refence.job_token == refence.number and all(each.is_refence for each in earlier):
+            kept = NumberedFiles(self._volume, "ledger").numbers()
+            return any(each.number in kept for each in earlier)
+        return bool(earlier)
+
+    @property
+    def takeovers(self) -> dict[str, Commit]:
+        """For each job, the refence with which it took the run over."""
+        return {job: next(commits) for job, commits in groupby(self.history, attrgetter("job"))}
 
     def move_was_confirmed(self, job: str, cls: int, slot: int, rank: int) -> None:
         self.confirmed_moves[job][cls, slot] = rank

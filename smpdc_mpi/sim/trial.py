@@ -253,7 +253,7 @@ class Trial(Simulation):
             raise Violation("exactly once", "the results differ from an undisturbed run's")
         self._reader.check(run._origin.run, results)
         self._senders.check(run._origin.run, run.states(workload.Total)[None].numbers)
-        first = {each.job: each for each in reversed(checkers.history)}
+        first = checkers.takeovers
         for job, ticket in self.world.tries:
             if (ticket.run, ticket.token) != (checkers.run_of(first[job]), first[job].number):
                 raise Violation("one writer", f"{ticket} lacks its job's first refence")

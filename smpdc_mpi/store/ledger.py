@@ -83,7 +83,7 @@ class Ledger:
                 return None
         fields = msgspec.json.decode(msgspec.json.encode(commit))
         fields["hash"] = _hash(fields)
-        # Only a later incarnation can have trimmed it, and then nobody acts on this one's commit.
+        # If it was trimmed or purged, a later incarnation has come, and nobody acts on this one.
         with suppress(Unconfirmed):
             if self._files.append(commit.number, _text(fields), commit.writer):
                 return msgspec.structs.replace(commit, hash=fields["hash"])
