@@ -1,14 +1,14 @@
 """Reads what earlier jobs have recorded for a script, while a job goes on changing the packs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from enum import IntEnum
 from functools import lru_cache, partial
-from itertools import chain
+from itertools import chain, takewhile
 
 from smpdc_mpi.core.records import Commit, LogBlock, RunIdentity, Stamp
 from smpdc_mpi.flows.values import unpack_rows
 from smpdc_mpi.store.disk import Disk
-from smpdc_mpi.store.errors import Missing
+from smpdc_mpi.store.head_reader import HeadReader
 from smpdc_mpi.store.input_table import InputTable, read_inputs
 from smpdc_mpi.store.ledger import Ledger
 from smpdc_mpi.store.logs import Frame, read_frames
@@ -47,23 +47,12 @@ class ScriptRecord:
 
     def __init__(self, disk: Disk, refence: Commit) -> None:
         self._disk, self._refence = disk, refence
-        self._snapshot: Snapshot | None = None
+        self._head = HeadReader(self._open_head)
         self._frames_in = lru_cache(_CACHED_BLOCKS)(_frames_by_stamp)
 
     def frames(self, log: str) -> Iterator[Frame]:
-        last: Stamp = (0, 0, 0, 0)
-        while not self._refence.starts_afresh:
-            snapshot = self._current()
-            try:
-                for stamp, data in snapshot.frames(log):
-                    if stamp[0] >= self._refence.incarnation:
-                        return
-                    if stamp > last:
-                        last = stamp
-                        yield stamp, data
-                return
-            except Missing as missing:
-                self._catch_up(missing, snapshot)
+        frames = () if self._refence.starts_afresh else self._head.frames(log)
+        return takewhile(lambda frame: frame[0][0] < self._refence.incarnation, frames)
 
     def frame(self, log: str, stamp: Stamp) -> bytes:
         def find(snapshot: Snapshot) -> bytes:
@@ -73,42 +62,20 @@ class ScriptRecord:
                     return frames[stamp]
             raise KeyError(stamp)
 
-        return self._retrying(find)
+        return self._head.read(find)
 
     def inputs(self, origin: RunIdentity) -> InputTable:
         if self._refence.starts_afresh:
             return read_inputs(origin, None)
-        return self._retrying(partial(read_inputs, origin))
+        return self._head.read(partial(read_inputs, origin))
 
-    def _retrying[T](self, read: Callable[[Snapshot], T]) -> T:
-        while True:
-            snapshot = self._current()
-            try:
-                return read(snapshot)
-            except Missing as missing:
-                self._catch_up(missing, snapshot)
-
-    def _current(self) -> Snapshot:
-        if self._snapshot is None:
-            self._snapshot = self._at_head(lambda head: Snapshot(self._disk, head))
-        return self._snapshot
-
-    def _at_head(self, read: Callable[[Commit], Snapshot]) -> Snapshot:
+    def _open_head(self) -> Snapshot:
         """A newer job's commits would hold what that job's `main` has done."""
         ledger = Ledger(self._disk)
-        snapshot = ledger.at_head(read)
+        snapshot = ledger.at_head(partial(Snapshot, self._disk))
         ledger.check_fence(self._refence.job)
         assert snapshot is not None
         return snapshot
-
-    def _catch_up(self, missing: Missing, stale: Snapshot) -> None:
-        """A pack of `stale` is gone. That is damage only if its commit is still the newest.
-
-        Several logs are read in turns, so the reader of another may have caught up already.
-        """
-        self._snapshot = None
-        if self._current().commit.number == stale.commit.number:
-            raise missing
 
 
 def _frames_by_stamp(pack_reader: PackReader, logged: LogBlock) -> dict[Stamp, bytes]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from smpdc_mpi.core.counts import Counters, Gauges
 from smpdc_mpi.core.groups import Groups
-from smpdc_mpi.core.records import ClassSchema, Commit, RunIdentity, Stamp
+from smpdc_mpi.core.records import ClassSchema, Commit, RunIdentity
 from smpdc_mpi.flows import values
 from smpdc_mpi.flows.context import Arguments, SendContext, current
 from smpdc_mpi.flows.errors import Refused, Unreadable
@@ -22,6 +22,7 @@ from smpdc_mpi.flows.values import DecodeMode
 from smpdc_mpi.store import heartbeats, logs
 from smpdc_mpi.store.disk import Disk
 from smpdc_mpi.store.errors import Missing, damaged
+from smpdc_mpi.store.head_reader import HeadReader
 from smpdc_mpi.store.ledger import Ledger
 from smpdc_mpi.store.pack_reader import PackReader
 from smpdc_mpi.store.reader.contract import Contract, contract_of
@@ -83,27 +84,22 @@ class Run:
     def __init__(self, disk: Disk, mode: DecodeMode = DecodeMode.LOADED) -> None:
         self._disk = disk
         self._mode = mode
-        self._snapshot, self._origin = pinned_head(disk)
+        # Not every pack can be kept open, as on NFS.
+        self._head = HeadReader(self._open_head)
+        self._head.snapshot, self._origin = pinned_head(disk)
 
-    def _catch_up(self, loss: Missing, stale: Snapshot) -> None:
-        """A pack of `stale` could not be kept open, as on NFS. Go on to a newer commit, if any."""
-        if stale is not self._snapshot:  # Another of the caller's iterators has done so.
-            return
-        run = self._origin.run
-        self._snapshot, self._origin = pinned_head(self._disk)
-        if self._origin.run != run:
+    def _open_head(self) -> Snapshot:
+        snapshot, origin = pinned_head(self._disk)
+        if origin.run != self._origin.run:
             raise Refused(
                 f"{self._disk.label} was started afresh while it was being read. Open it again."
             ) from None
-        if self._snapshot.commit.number == stale.commit.number:
-            raise loss
+        self._origin = origin
+        return snapshot
 
-    def _retrying[T](self, read: Callable[[Snapshot], T]) -> T:
-        while True:
-            try:
-                return read(snapshot := self._snapshot)
-            except Missing as loss:
-                self._catch_up(loss, snapshot)
+    @property
+    def _snapshot(self) -> Snapshot:
+        return self._head.snapshot
 
     @property
     def args(self) -> Any:
@@ -156,13 +152,13 @@ class Run:
             stored = StoredColumns(snapshot, self._origin, number, newer)
             return self._in_one_commit(stored.by_slot(), snapshot) if by_slot else stored.whole()
 
-        return self._retrying(read)
+        return self._head.read(read)
 
     def _in_one_commit[T](self, parts: Iterator[T], snapshot: Snapshot) -> Iterator[T]:
         try:
             yield from parts
         except Missing as loss:
-            self._catch_up(loss, snapshot)
+            self._head.catch_up(loss, snapshot)
             raise self._moved_on() from None
 
     def _moved_on(self) -> Refused:
@@ -198,25 +194,16 @@ class Run:
         address = address_of(plain_key(key))
         slot = None if isinstance(cls, str) else self._slots_of(cls)(address)
         number, _ = self._class(cls)
-        return self._retrying(lambda it: contract_of(it, self._origin, number, address, slot))
+        return self._head.read(lambda it: contract_of(it, self._origin, number, address, slot))
 
     def trace(self) -> list[Event]:
         """Return the events that the run has kept, such as commits and moves, oldest first."""
-        return self._retrying(lambda it: trace_of(it, self._origin.first_incarnation))
+        return self._head.read(lambda it: trace_of(it, self._origin.first_incarnation))
 
     def results(self) -> Iterator[Any]:
         """Iterate over the emitted records, with each sender's in order."""
-        last: Stamp = (0, 0, 0, 0)
-        while True:
-            snapshot = self._snapshot
-            try:
-                for stamp, data in snapshot.frames(logs.RESULTS):
-                    if stamp > last:
-                        last = stamp
-                        yield from records_in(data, self._mode)
-                return
-            except Missing as loss:
-                self._catch_up(loss, snapshot)
+        for _, data in self._head.frames(logs.RESULTS):
+            yield from records_in(data, self._mode)
 
 
 def records_in(frame: bytes, mode: DecodeMode) -> Iterator[Any]:
@@ -276,7 +263,7 @@ class _States(Mapping[Any, Any]):
             try:
                 return read(self._snapshot)
             except Missing as loss:
-                self._run._catch_up(loss, self._snapshot)
+                self._run._head.catch_up(loss, self._snapshot)
                 if self._cache:  # Going on would mix two commits.
                     raise self._run._moved_on() from None
                 self._snapshot = self._run._snapshot
