@@ -121,7 +121,7 @@ class Batch:
     def store(self) -> None:
         """Let the handler's changes count."""
         table, rows = self._table, self.rows
-        table.has_run = True
+        table.may_be_dirty = True
         for name, field in self._fields.items():
             if isinstance(column := table.columns[name], FixedColumn):
                 column.put(rows, self._gathered(name, column), field)

@@ -38,8 +38,9 @@ class ColumnTable(RowArrays):
         """`slots` are those that it may hold, as bits, among the run's `slot_count`."""
         self.slots, self.slot_count = slots, slot_count
         self._fields = fields
-        self.births = self.closures = 0
-        self.has_run = False
+        self.births = 0
+        self.may_be_dirty = False
+        """False spares a seal the search for changes."""
         self.clear()
 
     def clear(self) -> None:
@@ -99,6 +100,7 @@ class ColumnTable(RowArrays):
         self.in_slot += self._count_by_slot(keys)
         self._open += len(rows)
         self.births += len(rows)
+        self.may_be_dirty = True
         return rows
 
     def close(self, rows: Positions) -> None:
@@ -110,7 +112,7 @@ class ColumnTable(RowArrays):
                 column.reset(rows)
         self.in_slot -= self._count_by_slot(self.index.keys_of(rows))
         self._open -= len(rows)
-        self.closures += len(rows)
+        self.may_be_dirty = True
 
     def slots_of(self, keys: Keys) -> Keys:
         return keys & self.slot_count - 1

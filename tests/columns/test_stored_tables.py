@@ -59,7 +59,7 @@ class Holder:
         keys = self.chance.permutation(pool)[: self.chance.integers(len(pool) + 1)]
         rows = self.stored.table.rows_of(keys)
         self.stored.table.open(rows, keys)
-        self.stored.table.has_run = True
+        self.stored.table.may_be_dirty = True
         for key in keys.tolist():
             defaults = {"number": 7, "pair": [0, 0], "items": [], "points": []}
             self.flows.setdefault(key, {name: defaults[name] for name in self.fields})

@@ -31,14 +31,11 @@ class RankTable(ColumnTable):
     def __init__(self, cls: int, spec: ColumnSpec, slots: int, slot_count: int) -> None:
         super().__init__(spec.defaults, slots, slot_count)
         self.cls, self.spec = cls, spec
-        self.may_be_dirty = False
         self.cut_deliveries = self.folded_layers = 0
         """Counts by which the simulator shows that it reaches these paths."""
 
     def take_births_s(self) -> float:
-        births = self.births
-        self.may_be_dirty |= bool(births or self.has_run or self.closures)
-        self.births, self.has_run, self.closures = 0, False, 0
+        births, self.births = self.births, 0
         return births * _BIRTH_S
 
     def occupied_slots(self) -> list[int]:
@@ -75,7 +72,7 @@ class ColumnLayers:
             for segment in layer.read(pack_reader, self._stored_fields):
                 changes.apply(table, segment, self._stored_fields)
         changes.mark_clean(table, slice(table.index.size))
-        table.births = table.closures = 0
+        table.births, table.may_be_dirty = 0, False
         self._layers += found
 
     def extent(self, number: int) -> tuple[int, int]:
