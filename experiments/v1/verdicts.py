@@ -38,8 +38,13 @@ def _on(comparisons: Sequence[Comparison], order: Order) -> str:
 
 def _if_any(comparisons: Sequence[Comparison], order: Order, yes: str, no: str) -> str:
     """One case makes a claim of "may" true. Only the opposite in every case makes it false."""
-    parts = {f"{yes} on": order, "depends on the size on": Order.MIXED}
-    if found := [f"{words} {on}" for words, it in parts.items() if (on := _on(comparisons, it))]:
+    shown = {each.one for each in comparisons if each.order is order}
+    others = [each for each in comparisons if each.one not in shown]
+    parts = {
+        f"{yes} on": _on(comparisons, order),
+        "depends on the size on": _on(others, Order.MIXED),
+    }
+    if found := [f"{words} {on}" for words, on in parts.items() if on]:
         return "; ".join(found)
     opposite = Order.SLOWER if order is Order.FASTER else Order.FASTER
     return no if all(each.order is opposite for each in comparisons) else NOT_SHOWN
