@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import click
+from reports import ROOT
 
 import smpdc_mpi as smp
 from smpdc_mpi.host.disk import RealDisk
@@ -24,7 +25,6 @@ from smpdc_mpi.host.launch.mpiexec import find_mpiexec
 from smpdc_mpi.host.mpi.library import load_mpi
 from smpdc_mpi.store.ledger import Ledger
 
-ROOT = Path(__file__).resolve().parents[1]
 ARTIFACT = ROOT / "artifacts" / "endurance.md"
 PROGRAMS = Path(__file__).with_name("enduring")
 SMPDC = [sys.executable, "-m", "smpdc_mpi"]

@@ -5,7 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+from reports import ROOT
+
 _NAME_THE_MPI = """
 from smpdc_mpi.host.mpi.library import load_mpi
 vendor, version = load_mpi().get_vendor()

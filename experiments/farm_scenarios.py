@@ -9,13 +9,13 @@ import sys
 import tempfile
 from contextlib import ExitStack, closing
 from functools import partial
-from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+from reports import ROOT
+
 sys.path.insert(0, str(ROOT / "tests"))
 
-from farm.scenarios import SCENARIOS, Outcome, killed_and_never_killed  # noqa: E402
-from jobs import Shell  # noqa: E402
+from farm.scenarios import SCENARIOS, Outcome, killed_and_never_killed
+from jobs import Shell
 
 ARTIFACTS = ROOT / "artifacts" / "farm"
 KILLS = 50

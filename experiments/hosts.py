@@ -14,9 +14,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from environments import ROOT, mpi_of, on_each_mpi
+from environments import mpi_of, on_each_mpi
 from namespaces import HOSTS, Cluster, cluster_in
 from ranks import is_rank
+from reports import ROOT
 from waiting import until
 
 import smpdc_mpi as smp

@@ -24,7 +24,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from environments import ROOT, install, mpi_of, uv
+from environments import install, mpi_of, uv
+from reports import ROOT
 
 SMALL_FOLDER = Path(sysconfig.get_path("stdlib"), "json")
 OLD_PLATFORM = "x86_64-manylinux_2_28"

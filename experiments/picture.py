@@ -11,12 +11,12 @@ import time
 from pathlib import Path
 
 import smpdc_mpi as smp
+from experiments.reports import ROOT
 from experiments.waiting import until
 from smpdc_mpi.host.disk import RealDisk
 from smpdc_mpi.host.launch.mpiexec import find_mpiexec
 from smpdc_mpi.store.ledger import Ledger
 
-ROOT = Path(__file__).parents[1]
 WALKERS, STEPS, TASKS = 8, 350, 14
 
 

@@ -12,7 +12,7 @@ from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
-from environments import ROOT
+from reports import ROOT
 
 # greenlet copies stacks about, which the sanitizer's guards on the stack do not survive.
 CFLAGS = "-fsanitize=address --param=asan-stack=0 -O1 -g1 -fno-omit-frame-pointer"

@@ -21,8 +21,8 @@ from pathlib import Path
 import click
 
 from experiments.bench.arrays import write_reads
-from experiments.bench.table import markdown
 from experiments.ranks import is_rank
+from experiments.reports import ROOT, table
 from experiments.waiting import until
 from smpdc_mpi.core.records import Commit
 from smpdc_mpi.host import procfs
@@ -33,7 +33,6 @@ from smpdc_mpi.store.ledger import Ledger
 from smpdc_mpi.store.script_record import CALLS
 from smpdc_mpi.store.snapshot import Snapshot
 
-ROOT = Path(__file__).parents[1]
 RANKS = 1, 2, 3, 4
 
 
@@ -177,7 +176,7 @@ def main(kills: int, seed: int, out: Path) -> None:
         "printed exactly what an unkilled run and the serial script print,\nand its run holds the "
         f"same calls or messages, each once. Those on columns hold their own serial version.\n"
         "How many messages the search and the epidemic need depends on their batches.\n\n"
-        f"{markdown(header, rows)}\n"
+        f"{table(header, rows)}\n"
     )
 
 

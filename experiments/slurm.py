@@ -16,10 +16,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from environments import ROOT, mpi_of, on_each_mpi
+from environments import mpi_of, on_each_mpi
 from local_slurm import CPUS, Slurm, local_slurm
 from namespaces import Cluster, cluster_in
 from ranks import is_rank
+from reports import ROOT
 from waiting import until
 
 from smpdc_mpi.host.disk import RealDisk

@@ -1,15 +1,16 @@
 """Enumerate the 104 takeover scenarios of Report 005, and write artifacts/takeover.md.
 
-This is a finite model with no disk, clock or chance. Run it with `python experiments/takeover.py`.
+This is a finite model with no disk, clock or chance. Run it with `python -m experiments.takeover`.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import permutations
-from pathlib import Path
 
-ARTIFACT = Path(__file__).parents[1] / "artifacts" / "takeover.md"
+from experiments.reports import ROOT, table
+
+ARTIFACT = ROOT / "artifacts" / "takeover.md"
 OLD, NEW = 1, 2
 TOKENS = {"O": OLD, "N": NEW, "R": NEW}
 REPLICAS = "abc"
@@ -131,11 +132,6 @@ def deliver(messages: Sequence[str], checks: frozenset[str]) -> Authority:
     return authority
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
-
-
 def takeover_table() -> str:
     header = ["Policy"]
     rows: list[list[object]] = [[policy.name] for policy in POLICIES]
@@ -207,7 +203,7 @@ def report() -> str:
     return f"""\
 # Takeover: Report 005 by enumeration
 
-`python experiments/takeover.py` writes this page from a finite model of \
+`python -m experiments.takeover` writes this page from a finite model of \
 {takeovers + splits + stale} scenarios:
 {takeovers} takeovers, {splits} partitions and {stale} stale results.
 The numbers count orders of events. They are not probabilities.

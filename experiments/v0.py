@@ -10,14 +10,13 @@ import json
 import shutil
 import sys
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import pytest
 
+from experiments.reports import ROOT
 from smpdc_mpi.flows.lifecycle import ADDED, REQUIRED, Rule, State
 
-ROOT = Path(__file__).parents[1]
 OUT = ROOT / "artifacts" / "v0"
 NAMES = "v0", "conformance", "lifecycle", "fields", "steering"
 FILES = [ROOT / "tests/contract" / f"test_{name}.py" for name in NAMES]

@@ -11,10 +11,10 @@ import click
 
 from experiments.bench import context, data, pages, plot, table
 from experiments.bench.model import Measured, Measurement, Work
-from experiments.bench.processes import ROOT
 from experiments.bench.turns import Settings, measure, obstacle
 from experiments.bench.verdicts import FEWEST_FOR_INTERVAL
 from experiments.bench.works import all_works
+from experiments.reports import ROOT
 
 NAMES = [work.name for work in all_works(quick=True)]
 PUBLISHED = ROOT / "artifacts" / "bench"

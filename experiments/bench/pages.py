@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from experiments.bench.model import Measured, Measurement, Ratio, Work
-from experiments.bench.processes import ROOT
-from experiments.bench.table import TIMES, UNITS, markdown, number
+from experiments.bench.table import TIMES, UNITS, number
 from experiments.bench.verdicts import Verdict, judge
 from experiments.bench.works.contenders import CHUNKED, PRODUCT, SUBMITTED
+from experiments.reports import ROOT, table
 
 PAGES = [ROOT / "README.md", ROOT / "docs" / "figures.md"]
 MARKED = re.compile(r"(<!--bench:(\w+)-->).*?(<!--/bench-->)", re.DOTALL)
@@ -92,7 +92,7 @@ def _comparison_table(entries: list[Entry], measured: Measured) -> str:
         for each in comparisons(entries, measured)
         for place, (peer, verdict) in enumerate(each.peers)
     )
-    return markdown(["Work", "A second", "Against", "Ratio"], rows)
+    return table(["Work", "A second", "Against", "Ratio"], rows)
 
 
 def _provenance(measured: Measured) -> str:
@@ -121,8 +121,8 @@ def _blocks(measured: Measured) -> dict[str, str]:
     return {
         "provenance": _provenance(measured),
         "headlines": _comparison_table(HEADLINES, measured),
-        "costs": markdown(["What", "Measured"], costs),
-        "written": markdown(["Program", "Written to disk"], written),
+        "costs": table(["What", "Measured"], costs),
+        "written": table(["Program", "Written to disk"], written),
         **{name: _comparison_table(entries, measured) for name, entries in COMPARISONS.items()},
     }
 

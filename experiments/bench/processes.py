@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
+from experiments.reports import ROOT
+
 TIMEOUT_S = 180
 GRACE_S = 3
 NO_TELEMETRY = {

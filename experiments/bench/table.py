@@ -1,11 +1,12 @@
 """All measurements as Markdown, with their targets."""
 
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from experiments.bench.model import Measured, Measurement, Quantity, Ratio, Series, Work
 from experiments.bench.verdicts import judge
+from experiments.reports import table
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 UNITS = {
@@ -28,11 +29,6 @@ def number(value: float) -> str:
     if abs(value) >= 100:
         return f"{float(f'{value:.3g}'):,.0f}"
     return f"{value:.3g}"
-
-
-def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
 
 
 def _median(series: Series | None, metric: str) -> str:
@@ -74,7 +70,7 @@ def _machine_rows(measured: Measured) -> Iterator[list[str]]:
 
 def render(measured: Measured) -> str:
     measured = [(work, found) for work, found in measured if found.series]
-    goals = markdown(
+    goals = table(
         [
             "Work",
             "Contender",
@@ -89,15 +85,15 @@ def render(measured: Measured) -> str:
         ],
         (_goal_row(work, goal, found) for work, found in measured for goal in work.goals),
     )
-    samples = markdown(["Work", "Contender", "Version", "Size", "Seconds"], _sample_rows(measured))
-    runs = markdown(
+    samples = table(["Work", "Contender", "Version", "Size", "Seconds"], _sample_rows(measured))
+    runs = table(
         ["Work", "Date", "Revision", "Load before", "Sizes"],
         (
             [work.name, *map(found.context.get, PER_WORK), "tiny" if found.quick else "full"]
             for work, found in measured
         ),
     )
-    machine = markdown(["Machine", ""], _machine_rows(measured))
+    machine = table(["Machine", ""], _machine_rows(measured))
     method = METHOD.read_text(encoding="utf-8").strip()
     parts = ["# Benchmark", "Written by `python -m experiments.bench`.", "![Ratios](bench.png)"]
     sections = [goals, method, "## Samples", samples, "## Context", machine, runs]

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from experiments.bench.table import markdown, number
+from experiments.bench.table import number
+from experiments.reports import table
 from experiments.v1 import census, verdicts
 from experiments.v1.break_even import RECOVERING, RESTARTING, break_even
 from experiments.v1.contenders import (
@@ -74,7 +75,7 @@ def _over(figures: Figures, side: Side, size: int) -> str:
 
 
 def _evidence(comparisons: Iterable[Comparison]) -> str:
-    return markdown(
+    return table(
         ["This", "Against", "Is", "Events: its time over the other's"],
         ([_label(c.one), _label(c.other), c.order, _ratios(c)] for c in comparisons),
     )
@@ -89,7 +90,7 @@ def _finding(finding: verdicts.Finding) -> Iterator[str]:
 
 
 def _summary(title: str, findings: list[verdicts.Finding]) -> str:
-    return markdown([title, "", "Verdict"], ([f.name, f.claim, f.verdict] for f in findings))
+    return table([title, "", "Verdict"], ([f.name, f.claim, f.verdict] for f in findings))
 
 
 def _workload_rows(figures: Figures, name: str) -> Iterator[list[str]]:
@@ -121,7 +122,7 @@ def _workloads(figures: Figures) -> Iterator[str]:
     for name, workload in WORKLOADS.items():
         if not workload.cancel_s:
             yield f"### {heading(name)}"
-            yield markdown(header, _workload_rows(figures, name))
+            yield table(header, _workload_rows(figures, name))
 
 
 def _steady_state(figures: Figures) -> str:
@@ -142,7 +143,7 @@ def _steady_state(figures: Figures) -> str:
         if figures.samples(side := Side(contender, name, "steady"), size)
     )
     header = ["Workload", "Contender", "Mean lap, ms", RATIO, "Lap P50 / P95 / P99, ms", CPU]
-    return markdown([*header, "Span, s", "Commits in it"], rows)
+    return table([*header, "Span, s", "Commits in it"], rows)
 
 
 def _after_request(sample: Sample, repetition: Repetition) -> float:
@@ -163,7 +164,7 @@ def _cancellation(figures: Figures) -> str:
         if figures.samples(side := Side(contender, "H"), size)
     )
     header = ["Contender", "From the request until stopped, ms", RATIO]
-    return markdown([*header, "Events that ended after the request", "Events that ran"], rows)
+    return table([*header, "Events that ended after the request", "Events that ran"], rows)
 
 
 def _recovery(figures: Figures) -> Iterator[str]:
@@ -195,7 +196,7 @@ def _recovery(figures: Figures) -> Iterator[str]:
         for size in figures.sizes("G")
     )
     header = ["Events", "B2's span, s", "B5's span, s", "B5's over B2's"]
-    yield markdown([*header, "Redone by B2", "Redone by B5"], rows)
+    yield table([*header, "Redone by B2", "Redone by B5"], rows)
 
 
 def _waits(figures: Figures) -> str:
@@ -212,7 +213,7 @@ def _waits(figures: Figures) -> str:
         for wait, contender in WAITS.items()
         if figures.samples(side := Side(contender, name), size)
     )
-    return markdown(["Workload", "`--wait`", LATENCY, CPU, "Cores kept busy"], rows)
+    return table(["Workload", "`--wait`", LATENCY, CPU, "Cores kept busy"], rows)
 
 
 def _contenders(results: Results) -> str:
@@ -225,7 +226,7 @@ def _contenders(results: Results) -> str:
         return [_spread(estimate(*values)) for values in times]
 
     header = ["Contender", "Model", "Start-up, s", "Launch to exit of the job with A, s"]
-    return markdown(header, ([short(n), each.title, *row(n)] for n, each in CONTENDERS.items()))
+    return table(header, ([short(n), each.title, *row(n)] for n, each in CONTENDERS.items()))
 
 
 def _move_rows(results: Results) -> Iterator[list[object]]:
@@ -268,7 +269,7 @@ def render(results: Results, figures: Figures, context: dict[str, str]) -> str:
         "# V1: flows beside pools and resident workers",
         INTRODUCTION,
         _contenders(results),
-        markdown(["Workload", ""], ([name, each.title] for name, each in WORKLOADS.items())),
+        table(["Workload", ""], ([name, each.title] for name, each in WORKLOADS.items())),
         "Written by `python -m experiments.v1`, which computes every verdict from the samples in "
         f"`v1.h5`. Rounds: {results.rounds}."
         + (" **This is a quick run: its figures mean nothing.**" if results.quick else ""),
@@ -293,15 +294,15 @@ def render(results: Results, figures: Figures, context: dict[str, str]) -> str:
         "## Moves",
         "A pause is the whole job's, from the request to the next handler. Slots and bytes are "
         "medians. The cost of warming the caches again is not measured.",
-        markdown(moves, _move_rows(results)),
+        table(moves, _move_rows(results)),
         "## Correctness",
         "Sums over all samples. Lost and doubled events are by each key's count. A refused write "
         "came under an old token. Redone events were started again after a kill.",
-        markdown(["Contender", "Events", *counted], _count_rows(results)),
+        table(["Contender", "Events", *counted], _count_rows(results)),
         "## Workloads",
         "The columns after the spans are for a warm repetition, and in G for the only one.",
         *_workloads(figures),
         "## Context",
-        markdown(["Machine", ""], context.items()),
+        table(["Machine", ""], context.items()),
     ]
     return "\n\n".join(parts) + "\n"

@@ -1,11 +1,6 @@
 """The expected numbers are those printed in Report 005, sections 2 to 5."""
 
-import runpy
-from pathlib import Path
-from types import SimpleNamespace
-
-ROOT = Path(__file__).parents[2]
-model = SimpleNamespace(**runpy.run_path(str(ROOT / "experiments" / "takeover.py")))
+from experiments import takeover as model
 
 
 def cells(table):

@@ -5,7 +5,7 @@ import sys
 import h5py
 import pytest
 
-from experiments.bench.processes import ROOT
+from experiments.reports import ROOT
 from experiments.v1 import jobs, report, samples, verdicts
 from experiments.v1.break_even import break_even
 from experiments.v1.census import Usage
