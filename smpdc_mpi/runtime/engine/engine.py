@@ -10,7 +10,6 @@ from smpdc_mpi.core.records import Commit
 from smpdc_mpi.flows.keys import Address
 from smpdc_mpi.program.start import call_start
 from smpdc_mpi.runtime.engine.backpressure import Backpressure
-from smpdc_mpi.runtime.engine.flow_states import FlowStates
 from smpdc_mpi.runtime.engine.hand_over import hand_over
 from smpdc_mpi.runtime.engine.job_state import JobConfig, OperatorState, RollbackHistory
 from smpdc_mpi.runtime.engine.lone_batches import LoneBatches
@@ -23,6 +22,7 @@ from smpdc_mpi.store.dependencies import INPUTS, START, encode_start
 
 if TYPE_CHECKING:
     from smpdc_mpi.runtime.columns.layers import RankTable
+    from smpdc_mpi.runtime.engine.flow_states import FlowStates
 
 type Handlers = dict[type, Callable[[int, Any], None]]
 """For each type of message, what takes its sender and the message."""
@@ -178,6 +178,8 @@ class Engine:
             for slot in () if table.spec.built_in else table.occupied_slots():
                 yield cls, slot, table.address_in(slot)
 
-    def flow_states(self, barrier: Barrier) -> FlowStates:
+    def flow_states(self, barrier: Barrier) -> "FlowStates":
         """For the simulator: a reader of the states of this rank's flows."""
+        from smpdc_mpi.runtime.engine.flow_states import FlowStates
+
         return FlowStates(self._parts, barrier)
