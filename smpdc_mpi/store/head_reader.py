@@ -1,5 +1,6 @@
 """Reads the newest commit of a run, while a live job deletes the packs of older ones."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
@@ -9,37 +10,38 @@ from smpdc_mpi.store.logs import Frame
 from smpdc_mpi.store.snapshot import Snapshot
 
 
-class HeadReader:
+class HeadReader(ABC):
     """Keeps to one commit until a pack of it is gone, and then goes on to the newest."""
 
-    def __init__(self, open_head: Callable[[], Snapshot]) -> None:
-        self._open_head = open_head
+    @abstractmethod
+    def _open_head(self) -> Snapshot:
+        """Open the newest commit, or raise if this reader must not go on with it."""
 
     @cached_property
-    def snapshot(self) -> Snapshot:
+    def _snapshot(self) -> Snapshot:
         return self._open_head()
 
-    def catch_up(self, loss: Missing, stale: Snapshot) -> None:
+    def _catch_up(self, loss: Missing, stale: Snapshot) -> None:
         """A pack of `stale` is gone. That is damage only if its commit is still the newest."""
-        if stale is not self.snapshot:  # Another of the caller's iterators has caught up.
+        if stale is not self._snapshot:  # Another of the caller's iterators has caught up.
             return
-        self.snapshot = self._open_head()
-        if self.snapshot.commit.number == stale.commit.number:
+        self._snapshot = self._open_head()
+        if self._snapshot.commit.number == stale.commit.number:
             raise loss
 
-    def read[T](self, read: Callable[[Snapshot], T]) -> T:
+    def _retrying[T](self, read: Callable[[Snapshot], T]) -> T:
         while True:
-            snapshot = self.snapshot
+            snapshot = self._snapshot
             try:
                 return read(snapshot)
             except Missing as loss:
-                self.catch_up(loss, snapshot)
+                self._catch_up(loss, snapshot)
 
-    def frames(self, log: str) -> Iterator[Frame]:
+    def _frames(self, log: str) -> Iterator[Frame]:
         """Each frame of a log once, in order, from however many commits it takes."""
         last: Stamp = (0, 0, 0, 0)
         while True:
-            snapshot = self.snapshot
+            snapshot = self._snapshot
             try:
                 for stamp, data in snapshot.frames(log):
                     if stamp > last:
@@ -47,4 +49,4 @@ class HeadReader:
                         yield stamp, data
                 return
             except Missing as loss:
-                self.catch_up(loss, snapshot)
+                self._catch_up(loss, snapshot)

@@ -42,16 +42,15 @@ def holds_state(snapshot: Snapshot) -> bool:
     return any(unpack_rows(data)[0] in (Entry.SENDS, Entry.CHECKPOINT) for _, data in frames)
 
 
-class ScriptRecord:
+class ScriptRecord(HeadReader):
     """The frames that were logged before a refence. They are read from the newest commit."""
 
     def __init__(self, disk: Disk, refence: Commit) -> None:
         self._disk, self._refence = disk, refence
-        self._head = HeadReader(self._open_head)
         self._frames_in = lru_cache(_CACHED_BLOCKS)(_frames_by_stamp)
 
     def frames(self, log: str) -> Iterator[Frame]:
-        frames = () if self._refence.starts_afresh else self._head.frames(log)
+        frames = () if self._refence.starts_afresh else self._frames(log)
         return takewhile(lambda frame: frame[0][0] < self._refence.incarnation, frames)
 
     def frame(self, log: str, stamp: Stamp) -> bytes:
@@ -62,12 +61,12 @@ class ScriptRecord:
                     return frames[stamp]
             raise KeyError(stamp)
 
-        return self._head.read(find)
+        return self._retrying(find)
 
     def inputs(self, origin: RunIdentity) -> InputTable:
         if self._refence.starts_afresh:
             return read_inputs(origin, None)
-        return self._head.read(partial(read_inputs, origin))
+        return self._retrying(partial(read_inputs, origin))
 
     def _open_head(self) -> Snapshot:
         """A newer job's commits would hold what that job's `main` has done."""

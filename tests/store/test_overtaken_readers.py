@@ -1,5 +1,7 @@
-"""Two iterators share a reader, and a job deletes the packs that both still have to read."""
+"""Readers of a run whose job deletes the packs that they still have to read."""
 
+import gc
+import weakref
 from contextlib import suppress
 
 import pytest
@@ -42,3 +44,18 @@ def test_one_iterator_that_catches_up_does_not_make_the_other_see_damage(open_re
             assert found == whole[: len(found)]
             caught_up += found == whole
     assert caught_up > 2
+
+
+def test_a_reader_that_is_dropped_lets_go_of_its_files_without_a_garbage_collection():
+    trial = Trial(0, faults=(), scenario=Scenario())
+    trial.run()
+    gc.disable()
+    try:
+        reader = run.Run(trial.cluster.volume)
+        assert list(reader.results())
+        assert len(reader.states("Listener"))
+        files = weakref.ref(reader._snapshot.pack_reader)
+        del reader
+        assert files() is None
+    finally:
+        gc.enable()

@@ -75,7 +75,7 @@ def pinned_head(disk: Disk) -> tuple[Snapshot, RunIdentity]:
     return opened
 
 
-class Run:
+class Run(HeadReader):
     """A read-only view of a run at one commit, which `smp.open` returns and `finish` gets.
 
     It stays the same while the job goes on. Open the run again to see a later commit.
@@ -84,11 +84,10 @@ class Run:
     def __init__(self, disk: Disk, mode: DecodeMode = DecodeMode.LOADED) -> None:
         self._disk = disk
         self._mode = mode
-        # Not every pack can be kept open, as on NFS.
-        self._head = HeadReader(self._open_head)
-        self._head.snapshot, self._origin = pinned_head(disk)
+        self._snapshot, self._origin = pinned_head(disk)
 
     def _open_head(self) -> Snapshot:
+        """For when a pack could not be kept open, as on NFS."""
         snapshot, origin = pinned_head(self._disk)
         if origin.run != self._origin.run:
             raise Refused(
@@ -96,10 +95,6 @@ class Run:
             ) from None
         self._origin = origin
         return snapshot
-
-    @property
-    def _snapshot(self) -> Snapshot:
-        return self._head.snapshot
 
     @property
     def args(self) -> Any:
@@ -152,13 +147,13 @@ class Run:
             stored = StoredColumns(snapshot, self._origin, number, newer)
             return self._in_one_commit(stored.by_slot(), snapshot) if by_slot else stored.whole()
 
-        return self._head.read(read)
+        return self._retrying(read)
 
     def _in_one_commit[T](self, parts: Iterator[T], snapshot: Snapshot) -> Iterator[T]:
         try:
             yield from parts
         except Missing as loss:
-            self._head.catch_up(loss, snapshot)
+            self._catch_up(loss, snapshot)
             raise self._moved_on() from None
 
     def _moved_on(self) -> Refused:
@@ -194,15 +189,15 @@ class Run:
         address = address_of(plain_key(key))
         slot = None if isinstance(cls, str) else self._slots_of(cls)(address)
         number, _ = self._class(cls)
-        return self._head.read(lambda it: contract_of(it, self._origin, number, address, slot))
+        return self._retrying(lambda it: contract_of(it, self._origin, number, address, slot))
 
     def trace(self) -> list[Event]:
         """Return the events that the run has kept, such as commits and moves, oldest first."""
-        return self._head.read(lambda it: trace_of(it, self._origin.first_incarnation))
+        return self._retrying(lambda it: trace_of(it, self._origin.first_incarnation))
 
     def results(self) -> Iterator[Any]:
         """Iterate over the emitted records, with each sender's in order."""
-        for _, data in self._head.frames(logs.RESULTS):
+        for _, data in self._frames(logs.RESULTS):
             yield from records_in(data, self._mode)
 
 
@@ -263,7 +258,7 @@ class _States(Mapping[Any, Any]):
             try:
                 return read(self._snapshot)
             except Missing as loss:
-                self._run._head.catch_up(loss, self._snapshot)
+                self._run._catch_up(loss, self._snapshot)
                 if self._cache:  # Going on would mix two commits.
                     raise self._run._moved_on() from None
                 self._snapshot = self._run._snapshot

@@ -139,7 +139,7 @@ class Reader(Run):
         try:
             yield
         except Missing as loss:
-            self._head.catch_up(loss, self._snapshot)
+            self._catch_up(loss, self._snapshot)
             raise MovedOn from None
 
     def _guarded[T](self, batches: Callable[[], Iterator[T]]) -> Callable[[], Iterator[T]]:
