@@ -82,7 +82,8 @@ def test_the_journal_does_not_grow_with_flows_that_were_closed(shell):
     shell.smpdc("run", "p.py", np=2)
     assert footprint(shell.folder / "p.run")[1] > 8_000_000
     shell.smpdc("send", "p.run", "Visit:0", "end_all")
-    shell.smpdc("run", "p.py", np=3)
+    # A commit amid the closing leaves a file of small packs, which a later run would give up.
+    shell.smpdc("run", "p.py", "--commit-interval", 3600, np=3)
     assert sorted(smp.open(shell.folder / "p.run").states("Visit")) == list(range(0, 40_000, 1000))
     assert footprint(shell.folder / "p.run")[1] < 300_000
 
